@@ -1,0 +1,1 @@
+"""kgen: a GPU kernel compiler."""

@@ -1,0 +1,82 @@
+"""A case: some buffers, and a sequence of launches that work on them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kgen.device import Device, Dim3, Launch
+from kgen.listing.model import Listing
+
+
+@dataclass(frozen=True)
+class Buffer:
+    array: NDArray[Any]
+    skew: int = 0  # Bytes by which it starts past an aligned address, as a view may.
+
+
+@dataclass(frozen=True)
+class Pointer:
+    buffer: str
+    offset: int = 0  # In bytes.
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A parameter block passed by value. Bytes that no field covers are zero."""
+
+    size: int
+    fields: Mapping[int, Pointer | np.generic]  # By byte offset.
+
+
+Argument = Pointer | Struct | np.generic
+
+
+@dataclass(frozen=True)
+class Step:
+    entry: str
+    grid: Dim3
+    block: Dim3
+    arguments: tuple[Argument, ...]
+    shared_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Case:
+    buffers: Mapping[str, Buffer]
+    steps: tuple[Step, ...]
+
+    def run(self, listing: Listing, device: Device) -> dict[str, NDArray[Any]]:
+        """Every buffer's final content. The case's own arrays are left as they were."""
+        try:
+            addresses = {
+                name: device.upload(name, buffer.array.ravel().view(np.uint8), buffer.skew)
+                for name, buffer in self.buffers.items()
+            }
+            for step in self.steps:
+                arguments = tuple(_encode(argument, addresses) for argument in step.arguments)
+                device.launch(
+                    listing, Launch(step.entry, step.grid, step.block, step.shared_bytes, arguments)
+                )
+            return {
+                name: device.download(addresses[name]).view(buffer.array.dtype).reshape(buffer.array.shape)
+                for name, buffer in self.buffers.items()
+            }
+        finally:
+            device.free()
+
+
+def _encode(argument: Argument, addresses: Mapping[str, int]) -> bytes:
+    match argument:
+        case Pointer(buffer, offset):
+            return (addresses[buffer] + offset).to_bytes(8, "little")
+        case Struct(size, fields):
+            block = bytearray(size)
+            for offset, value in fields.items():
+                encoded = _encode(value, addresses)
+                block[offset : offset + len(encoded)] = encoded
+            return bytes(block)
+        case _:
+            return argument.tobytes()

@@ -1,0 +1,51 @@
+"""What runs a listing: an emulator or a GPU, behind one interface."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kgen.listing.model import Listing
+
+Dim3 = tuple[int, int, int]
+Bytes = NDArray[np.uint8]
+
+ALLOCATION_ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class Launch:
+    entry: str
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int  # Dynamic shared memory.
+    arguments: tuple[bytes, ...]  # One for each parameter, little-endian.
+
+
+class Finding(Exception):
+    """A kernel misbehaved. The command line prints it and exits with status 1."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = (
+            kind  # "out of bounds", "misaligned", "uninitialised", "race", "barrier", "wait", "step limit"
+        )
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+class Device(Protocol):
+    def upload(self, name: str, content: Bytes, skew: int = 0) -> int:
+        """Copy `content` to a new buffer, `skew` bytes past an aligned address, and return its address."""
+
+    def launch(self, listing: Listing, launch: Launch) -> None:
+        """Run one kernel to its end, or raise a `Finding`."""
+
+    def download(self, address: int) -> Bytes:
+        """The content of the buffer that `upload` put at `address`."""
+
+    def free(self) -> None:
+        """Release every buffer."""

@@ -1,0 +1,1 @@
+"""Emulators that run listings on the CPU and report what a sanitizer would."""

@@ -1,0 +1,52 @@
+"""Errors that users can act on: a place, a problem and a remedy."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in a user's file something stands. `text` is that line, and `span` the columns to underline."""
+
+    file: str
+    line: int | None = None
+    text: str = ""
+    span: tuple[int, int] | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
+    def excerpt(self) -> list[str]:
+        if not self.text.strip():
+            return []
+        lines = [f"    {self.text.rstrip()}"]
+        if self.span:
+            start, end = self.span
+            indent = "".join(char if char == "\t" else " " for char in self.text[:start])
+            lines.append(f"    {indent}{'^' * max(end - start, 1)}")
+        return lines
+
+
+class KgenError(Exception):
+    """Bad input. The command line prints it and exits with status 2."""
+
+    def __init__(self, problem: str, place: Place | None = None, remedy: str = "") -> None:
+        super().__init__(problem, place, remedy)
+        self.problem = problem
+        self.place = place
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}: {self.problem}", *self.place.excerpt()] if self.place else [self.problem]
+        if self.remedy:
+            lines.append(f"  {self.remedy}")
+        return "\n".join(lines)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A remedy for an unknown word: the nearest known one, or else all of them."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word, choices, n=1):
+        return f"did you mean `{nearest[0]}`?"
+    return f"choose from {', '.join(choices)}" if choices else ""

@@ -1,0 +1,1 @@
+"""Readers that turn PTX and AMDGPU text into one model."""
