@@ -1,0 +1,52 @@
+"""Which accesses to shared memory the barriers have put in order: a vector clock for each warp."""
+
+import numpy as np
+
+from kgen.emulator.storage import Array, Indices
+
+
+class Ordering:
+    """Agents are numbered across all blocks, and each block takes a whole number of warps.
+
+    Time counts accesses. An access made at time t by an agent of warp w is ordered before all that
+    warp v does from now on if `_seen[v, w] >= t`, where w is counted within the cluster.
+    """
+
+    def __init__(self, blocks: int, agents: int, warp: int, cluster: int) -> None:
+        self.now = 0
+        self.warp = warp
+        self.cluster = cluster
+        self.warps = -(-agents // warp)  # In a block.
+        self.stride = self.warps * warp
+        self._seen = np.zeros((blocks * self.warps, cluster * self.warps), np.int32)
+        # For each block, a time up to which every access to its memory is ordered before all to come.
+        self.settled = np.zeros(blocks, np.int32)
+
+    def unordered(self, earlier: Indices, times: Array | int, later: Indices) -> Array:
+        """Whether nothing orders each earlier agent's access, made at its time, before the later agent's."""
+        seen = self._seen[later // self.warp, earlier // self.warp % self._seen.shape[1]]
+        result: Array = (earlier != later) & (seen < times)
+        return result
+
+    def release(self, warps: Indices) -> Array:
+        """For each row of warps, all that they have done or seen."""
+        clocks: Array = self._seen[warps].max(axis=1)
+        np.put_along_axis(clocks, warps % self._seen.shape[1], self.now, axis=1)
+        return clocks
+
+    def acquire(self, warps: Indices, clocks: Array) -> None:
+        self._seen[warps] = np.maximum(self._seen[warps], clocks[:, None])
+
+    def join(self, warps: Indices) -> None:
+        """A barrier for each row of warps."""
+        self.acquire(warps, self.release(warps))
+
+    def join_blocks(self, blocks: Indices) -> None:
+        if self.cluster == 1:
+            self.join_clusters(blocks)
+        else:
+            self.join(blocks[:, None] * self.warps + np.arange(self.warps))
+
+    def join_clusters(self, clusters: Indices) -> None:
+        self._seen.reshape(len(self.settled) // self.cluster, -1)[clusters] = self.now
+        self.settled.reshape(-1, self.cluster)[clusters] = self.now

@@ -1,0 +1,228 @@
+"""Shared memory (AMD's LDS) for many blocks at once, checked for uninitialised reads and for races.
+
+Two accesses race when they touch the same byte, come from different agents, no barrier orders them, and
+they are not both reads or both atomics. The order in which the emulator ran them does not matter.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kgen.emulator.faults import Fault
+from kgen.emulator.ordering import Ordering
+from kgen.emulator.storage import (
+    POISON,
+    Array,
+    Indices,
+    Update,
+    as_indices,
+    check_access,
+    gather,
+    scatter,
+    update,
+    width_of,
+)
+
+_NAME = "shared memory"
+_WIDEST_CELL = 16
+_CONFLICTS = {"read": ("atomic",), "atomic": ("read",), "write": ("read", "atomic")}
+_LONGEST_LOG = 256
+
+
+class Access(NamedTuple):
+    """One instruction's access. Each array has an entry for each active thread."""
+
+    blocks: Array  # The thread's block, among those that the memory was made for.
+    agents: Array  # Within the block: the thread itself in PTX, or its wave on AMD.
+    addresses: Array
+    line: int
+    align: int | None = None  # By default the whole width (4 for 12 bytes).
+    owners: Array | None = None  # Whose memory it is, numbered like `blocks`, if another's in the cluster.
+
+
+@dataclass(slots=True)
+class _Touches:
+    """Cells, with who touched each and when."""
+
+    cells: Indices
+    agents: Indices
+    times: Array
+
+    def __getitem__(self, which: Array) -> "_Touches":
+        return _Touches(self.cells[which], self.agents[which], self.times[which])
+
+
+class SharedMemory:
+    """`size` bytes for each of `blocks` blocks, each of which has `agents` agents.
+
+    PTX passes `warp=32`, the number of agents that a warp barrier orders. AMD passes `agent="wave"`.
+    Each run of `cluster` consecutive blocks is a cluster. Values are shaped as for `GlobalMemory`, and
+    a bad access raises `Fault`.
+
+    An asynchronous copy may land at any time until its wait: `store` it when issued and again at the wait.
+    """
+
+    def __init__(
+        self, blocks: int, size: int, agents: int, *, warp: int = 1, agent: str = "thread", cluster: int = 1
+    ) -> None:
+        self.size = size
+        self._agent = agent
+        self._order = Ordering(blocks, agents, warp, cluster)
+        self._stride = -(-size // _WIDEST_CELL) * _WIDEST_CELL
+        self._content = np.full(blocks * self._stride, POISON, np.uint8)
+        self._lines = [0]  # By time.
+        # Histories are kept by cell. Cells start wide, and split when a narrower access comes.
+        self._cell = _WIDEST_CELL
+        cells = self._content.size // self._cell
+        self._latest = {verb: np.zeros(cells, np.int32) for verb in _CONFLICTS}
+        self._writers = np.zeros(cells, np.int64)
+        # A cell has one last writer, but any number of reads and atomics since.
+        self._logs: dict[str, list[_Touches]] = {"read": [], "atomic": []}
+
+    def load(
+        self, access: Access, dtype: DTypeLike, count: int | None = None, *, unwritten_ok: bool = False
+    ) -> Array:
+        """With `unwritten_ok`, bytes never written read as `POISON` and are no fault."""
+        width = np.dtype(dtype).itemsize * (count or 1)
+        return gather(self._content, self._touch("read", access, width, unwritten_ok), dtype, count)
+
+    def store(self, access: Access, values: Array) -> None:
+        scatter(self._content, self._touch("write", access, width_of(values), True), values)
+
+    def atomic(self, access: Access, operation: Update, *operands: Array) -> Array:
+        """As `GlobalMemory.atomic`."""
+        offsets = self._touch("atomic", access, operands[0].itemsize, False)
+        return update(self._content, offsets, operation, operands)
+
+    def barrier(self, blocks: Array) -> None:
+        """All living threads of each of these blocks have met."""
+        self._order.join_blocks(as_indices(blocks))
+        self._forget_settled()
+
+    def cluster_barrier(self, clusters: Array) -> None:
+        """All living threads of each of these clusters (block // cluster) have met."""
+        self._order.join_clusters(as_indices(clusters))
+        self._forget_settled()
+
+    def warp_barrier(self, blocks: Array, warps: Array) -> None:
+        """The threads of warp `warps[i]` of block `blocks[i]` have met, for each i."""
+        self._order.join((as_indices(blocks) * self._order.warps + as_indices(warps))[:, None])
+
+    def release(self, block: int, warps: Sequence[int] | Array) -> Array:
+        """These warps arrive at a named or split barrier. Combine results with `np.maximum`."""
+        return self._order.release(block * self._order.warps + np.array([warps], np.int64))
+
+    def acquire(self, block: int, warps: Sequence[int] | Array, released: Array) -> None:
+        """These warps leave a barrier, and so follow all that `release` recorded on arrival."""
+        self._order.acquire(block * self._order.warps + np.array([warps], np.int64), released)
+
+    def _touch(self, verb: str, access: Access, width: int, unwritten_ok: bool) -> Indices:
+        """Check and record an access, and return its offsets into the content."""
+        addresses, blocks = as_indices(access.addresses), as_indices(access.blocks)
+        if not addresses.size:
+            return addresses
+        check_access(verb, _NAME, self.size, addresses, width, access.align)
+        offsets = (blocks if access.owners is None else as_indices(access.owners)) * self._stride + addresses
+        self._split_cells(int(np.bitwise_or.reduce(addresses)) | width)
+        self._order.now += 1
+        self._lines.append(access.line)
+
+        cells, agents = offsets // self._cell, blocks * self._order.stride + as_indices(access.agents)
+        if (span := width // self._cell) > 1:
+            cells, agents = (cells[:, None] + np.arange(span)).ravel(), agents.repeat(span)
+        try:
+            self._check_and_record(verb, cells, agents, unwritten_ok)
+        except Fault as fault:
+            index = fault.index // span
+            offset = int(addresses[index])
+            problem = f"{verb} of {width} bytes at offset {offset} of {_NAME}, {fault.problem}"
+            raise Fault(fault.kind, problem, index, _NAME, offset) from None
+        return offsets
+
+    def _check_and_record(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
+        now = self._order.now
+        written = self._latest["write"][cells]
+        if not unwritten_ok and not written.all():
+            raise Fault("uninitialised", "which nothing has written before it", int(written.argmin()))
+        settled = self._order.settled[cells // (self._stride // self._cell)]
+        if (recent := np.flatnonzero(written > settled)).size:
+            self._check_order("write", self._writers[cells[recent]], written[recent], agents, recent)
+        for other in _CONFLICTS[verb]:
+            if self._logs[other] and (recent := np.flatnonzero(self._latest[other][cells] > settled)).size:
+                self._check_log(other, cells, agents, recent, overwritten=verb == "write")
+
+        self._latest[verb][cells] = now
+        times = np.full(len(cells), now, np.int32)
+        if verb == "write":
+            self._writers[cells] = agents
+            if (rivals := np.flatnonzero(self._writers[cells] != agents)).size:
+                self._check_order("write", self._writers[cells[rivals]], times[rivals], agents, rivals)
+        else:
+            log = self._logs[verb]
+            log.append(_Touches(cells, agents, times))
+            if len(log) > _LONGEST_LOG:
+                self._compact(log)
+
+    def _check_log(
+        self, verb: str, cells: Indices, agents: Indices, recent: Indices, *, overwritten: bool
+    ) -> None:
+        """Hold the `recent` positions of this access against every logged touch of the same cell."""
+        log = self._logs[verb]
+        past = self._merge(log)
+        recent = recent[cells[recent].argsort(kind="stable")]
+        first = cells[recent].searchsorted(past.cells, "left")
+        matches = cells[recent].searchsorted(past.cells, "right") - first
+        earlier = np.arange(len(matches)).repeat(matches)
+        later = recent[np.arange(len(earlier)) + (first - matches.cumsum() + matches)[earlier]]
+        self._check_order(verb, past.agents[earlier], past.times[earlier], agents, later)
+        # Whatever comes after this write comes after them too.
+        log[:] = [past[matches == 0] if overwritten else past]
+
+    def _check_order(
+        self, verb: str, earlier: Indices, times: Array, agents: Indices, later: Indices
+    ) -> None:
+        racing = self._order.unordered(earlier, times, agents[later])
+        if not racing.any():
+            return
+        pair = racing.argmax()
+        block, agent = divmod(int(earlier[pair]), self._order.stride)
+        rival = f"{self._agent} {agent}"
+        if block != agents[later[pair]] // self._order.stride:
+            rival += f" of the cluster's block {block % self._order.cluster}"
+        problem = f"with no barrier between it and the {verb} by {rival} at line {self._lines[times[pair]]}"
+        raise Fault("race", problem, int(later[pair]))
+
+    @staticmethod
+    def _merge(log: list[_Touches]) -> _Touches:
+        return _Touches(
+            np.concatenate([touches.cells for touches in log]),
+            np.concatenate([touches.agents for touches in log]),
+            np.concatenate([touches.times for touches in log]),
+        )
+
+    def _compact(self, log: list[_Touches]) -> None:
+        """Keep each agent's last touch of each cell, unless it is settled."""
+        past = self._merge(log)
+        past = past[past.times > self._order.settled[past.cells // (self._stride // self._cell)]]
+        pairs = past.agents * len(self._writers) + past.cells
+        log[:] = [past[len(pairs) - 1 - np.unique(pairs[::-1], return_index=True)[1]]]
+
+    def _forget_settled(self) -> None:
+        if self._order.settled.min() == self._order.now:
+            for log in self._logs.values():
+                log.clear()
+
+    def _split_cells(self, multiple: int) -> None:
+        """Make cells narrow enough to divide `multiple`."""
+        if (parts := self._cell // (multiple & -multiple)) <= 1:
+            return
+        self._cell //= parts
+        self._latest = {verb: times.repeat(parts) for verb, times in self._latest.items()}
+        self._writers = self._writers.repeat(parts)
+        for log in self._logs.values():
+            for index, touches in enumerate(log):
+                cells = (touches.cells[:, None] * parts + np.arange(parts)).ravel()
+                log[index] = _Touches(cells, touches.agents.repeat(parts), touches.times.repeat(parts))
