@@ -80,14 +80,13 @@ def _restore_code(text: str) -> tuple[list[str], int]:
         if word[0] == ";" or word == "#":
             disabled += word == "#" or bool(_MNEMONIC.fullmatch(word, 1))
             current, in_comment = [], True
+        elif previous in _TAKES_A_SYMBOL or current[-2:] == ["Begin", "function"]:
+            current.append(word)  # A symbol, even if it looks like a mnemonic: "global_sum".
         elif (
-            previous not in _TAKES_A_SYMBOL
-            and (
-                _MNEMONIC.fullmatch(word)
-                or _DIRECTIVE.fullmatch(word)
-                # Comments have words that end in a colon too: "in Loop: Header=BB0_4".
-                or (word[-1] == ":" and (not in_comment or word.startswith(".L") or word[:-1] in declared))
-            )
+            _MNEMONIC.fullmatch(word)
+            or _DIRECTIVE.fullmatch(word)
+            # Comments have words that end in a colon too: "in Loop: Header=BB0_4".
+            or (word[-1] == ":" and (not in_comment or word.startswith(".L") or word[:-1] in declared))
         ):
             current, in_comment = [word], previous == "#"
             if not in_comment:
