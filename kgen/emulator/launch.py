@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from kgen.device import Launch
-from kgen.errors import KgenError, Place, suggest
+from kgen.errors import KgenError, Place
+from kgen.listing.demangle import find_kernel
 from kgen.listing.model import Kernel, Listing
 
 MAX_THREADS = 1024
@@ -16,9 +17,7 @@ _MAX_SHARED_BYTES = {"nvidia": 227 * 1024, "amd": 160 * 1024}
 
 def checked_launch(listing: Listing, launch: Launch) -> Launch:
     """The launch, with its entry as the listing spells it. Raises `KgenError` if it does not fit."""
-    if launch.entry not in listing.kernels:
-        raise KgenError(f"no kernel is named `{launch.entry}`", None, suggest(launch.entry, listing.kernels))
-    kernel = listing.kernels[launch.entry]
+    kernel = find_kernel(listing, launch.entry)
     place = Place(listing.source, kernel.line)
     check_argument_count(kernel, len(launch.arguments), place)
     for position, (parameter, argument) in enumerate(zip(kernel.parameters, launch.arguments, strict=True)):
