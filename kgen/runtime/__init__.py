@@ -1,0 +1,1 @@
+"""Running kernels: the CUDA driver, array libraries, and `kgen.load`."""

@@ -1,0 +1,69 @@
+"""A GPU as a `Device`. Guard bytes round each buffer show a write that strays."""
+
+import ctypes
+from dataclasses import dataclass
+
+import numpy as np
+
+from kgen.device import Bytes, Finding, Launch
+from kgen.errors import KgenError
+from kgen.listing.model import Listing
+from kgen.runtime.driver import call, cuda, gpu
+
+GUARD_BYTES = 4096
+GUARD = 0xFF  # A NaN in every float type, so that a stray read spoils the result too.
+
+
+@dataclass(frozen=True)
+class _Allocation:
+    name: str
+    base: int
+    start: int  # Of the content, from `base`.
+    size: int
+
+
+class CudaDevice:
+    def __init__(self, ordinal: int = 0) -> None:
+        self.gpu = gpu(ordinal)
+        self._allocations: dict[int, _Allocation] = {}
+
+    def upload(self, name: str, content: Bytes, skew: int = 0) -> int:
+        start = GUARD_BYTES + skew
+        guarded = np.pad(content, (start, GUARD_BYTES), constant_values=GUARD)
+        with self.gpu.current():
+            base = int(call(cuda.cuMemAlloc, guarded.size))
+            call(cuda.cuMemcpyHtoD, base, guarded.ctypes.data, guarded.size)
+        self._allocations[base + start] = _Allocation(name, base, start, content.size)
+        return base + start
+
+    def launch(self, listing: Listing, launch: Launch) -> None:
+        if listing.vendor != "nvidia":
+            raise KgenError(f"{listing.source} is AMD assembly, which a CUDA device cannot run")
+        function = self.gpu.function(listing.tidy, launch.entry)
+        values = [ctypes.create_string_buffer(argument) for argument in launch.arguments]
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        shared_limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        with self.gpu.current():
+            call(cuda.cuFuncSetAttribute, function, shared_limit, launch.shared_bytes)
+            geometry = (*launch.grid, *launch.block, launch.shared_bytes)
+            call(cuda.cuLaunchKernel, function, *geometry, 0, ctypes.addressof(pointers), 0)
+            (status,) = cuda.cuCtxSynchronize()
+        if status:
+            raise Finding("fault", f"{launch.entry} ended with {status.name}")
+
+    def download(self, address: int) -> Bytes:
+        allocation = self._allocations[address]
+        end = allocation.start + allocation.size
+        guarded = np.empty(end + GUARD_BYTES, np.uint8)
+        with self.gpu.current():
+            call(cuda.cuMemcpyDtoH, guarded.ctypes.data, allocation.base, guarded.size)
+        for side, guard in (("before", guarded[: allocation.start]), ("after", guarded[end:])):
+            if (guard != GUARD).any():
+                raise Finding("out of bounds", f"bytes {side} `{allocation.name}` were overwritten")
+        return guarded[allocation.start : end].copy()
+
+    def free(self) -> None:
+        with self.gpu.current():
+            while self._allocations:
+                # Unchecked: after a fault every call fails, and the fault is the news.
+                cuda.cuMemFree(self._allocations.popitem()[1].base)

@@ -1,0 +1,90 @@
+"""The CUDA driver, with its status codes turned into exceptions."""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from kgen.errors import KgenError
+
+try:
+    from cuda.bindings import driver as cuda
+except ImportError as error:
+    raise KgenError(
+        "running on a GPU needs the `cuda-bindings` package", remedy="install kgen with its `cuda` extra"
+    ) from error
+
+__all__ = ["CudaError", "Gpu", "call", "check", "cuda", "gpu"]
+
+
+class CudaError(KgenError):
+    """The driver refused a call, or reported that a kernel failed."""
+
+
+def check(status: Any, doing: str) -> None:
+    if status:
+        raise CudaError(f"{doing} failed with {status.name}")
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    check(status, function.__name__)
+    return results[0] if results else None
+
+
+class Gpu:
+    """One card and its primary context, which PyTorch and CuPy use too."""
+
+    def __init__(self, ordinal: int) -> None:
+        try:
+            call(cuda.cuInit, 0)
+        except (RuntimeError, CudaError) as error:
+            raise KgenError(
+                "no CUDA driver or GPU was found", remedy="the emulator runs kernels without one"
+            ) from error
+        device = call(cuda.cuDeviceGet, ordinal)
+        attributes = cuda.CUdevice_attribute
+        major = call(
+            cuda.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+        )
+        minor = call(
+            cuda.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+        )
+        self.capability: int = 10 * major + minor
+        self.context = call(cuda.cuDevicePrimaryCtxRetain, device)
+        self._modules: dict[str, Any] = {}
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        call(cuda.cuCtxPushCurrent, self.context)
+        try:
+            yield
+        finally:
+            call(cuda.cuCtxPopCurrent)
+
+    def function(self, ptx: str, entry: str) -> Any:
+        """A kernel's handle. Modules stay loaded, since a captured graph may outlive its caller."""
+        with self.current():
+            if ptx not in self._modules:
+                self._modules[ptx] = _load_module(ptx)
+            return call(cuda.cuModuleGetFunction, self._modules[ptx], entry.encode())
+
+
+@cache
+def gpu(ordinal: int) -> Gpu:
+    return Gpu(ordinal)
+
+
+def _load_module(ptx: str) -> Any:
+    log = bytearray(4096)
+    image = ctypes.create_string_buffer(ptx.encode())
+    options = [
+        cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+        cuda.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    ]
+    status, module = cuda.cuModuleLoadDataEx(ctypes.addressof(image), len(options), options, [log, len(log)])
+    if status:
+        reason = log.rstrip(b"\0").decode(errors="replace")
+        raise CudaError(f"the driver rejected the PTX with {status.name}", remedy=reason)
+    return module
