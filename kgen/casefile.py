@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct
 from kgen.device import ALLOCATION_ALIGNMENT, Dim3
 from kgen.errors import KgenError, Place, suggest
-from kgen.values import TYPE_NAMES, load_array, save_array, scalar, type_named
+from kgen.values import POINTER_BYTES, TYPE_NAMES, load_array, save_array, scalar, type_named
 
-_POINTER_BYTES = 8
 _MAX_BUFFER_BYTES = 2**32
 _MAX_STRUCT_BYTES = 2**15
 # A buffer's name becomes a file's name, so it can hold no path.
@@ -92,6 +91,12 @@ def dim3(extent: int | list[int]) -> Dim3:
     return x, y, z
 
 
+def size_of(argument: Argument) -> int:
+    if isinstance(argument, Pointer):
+        return POINTER_BYTES
+    return argument.size if isinstance(argument, Struct) else argument.itemsize
+
+
 def _checked_name(name: str) -> str:
     if not _BUFFER_NAME.fullmatch(name):
         raise KgenError(
@@ -129,7 +134,7 @@ def _read_struct(size: int, fields: dict[str, object], buffers: dict[str, Buffer
     placed = [(int(offset, 0), _read_field(value, buffers)) for offset, value in fields.items()]
     free_from = 0
     for offset, value in sorted(placed, key=lambda field: field[0]):
-        end = offset + (_POINTER_BYTES if isinstance(value, Pointer) else value.itemsize)
+        end = offset + size_of(value)
         if offset < free_from or end > size:
             raise KgenError(f"the field at {offset} overlaps another, or leaves the struct's {size} bytes")
         free_from = end

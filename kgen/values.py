@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from kgen.emulator import floats
 from kgen.errors import KgenError, Place, suggest
 
+POINTER_BYTES = 8
 TYPES: dict[str, np.dtype[Any]] = {
     **{f"{sign}{8 * size}": np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)},
     "f16": floats.F16,

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from kgen.cli import diff, inspect, run
 from kgen.errors import KgenError
 
 app = typer.Typer(
@@ -13,6 +14,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(diff.diff)
+app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
+app.command()(inspect.inspect)
 
 
 def main() -> None:
@@ -21,3 +25,10 @@ def main() -> None:
     except (KgenError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except Exception as error:
+        from kgen.device import Finding  # It loads NumPy, which most commands never need.
+
+        if not isinstance(error, Finding):
+            raise
+        print(error, file=sys.stderr)
+        sys.exit(1)

@@ -81,3 +81,4 @@ class Listing:
     functions: Mapping[str, Kernel] = field(default_factory=dict)
     variables: tuple[Variable, ...] = ()
     notes: tuple[str, ...] = field(default=(), compare=False)  # What the reader set aside or reinterpreted.
+    text: str = field(default="", compare=False, repr=False)  # As written, where `parse_listing` read it.
