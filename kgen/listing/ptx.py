@@ -14,7 +14,7 @@ from kgen.listing.model import Instruction, Kernel, Label, Listing, Parameter, R
 from kgen.listing.ptx_declarations import (
     Declaration,
     Signature,
-    align_up,
+    lay_out,
     make_variable,
     pack_parameters,
     read_declarations,
@@ -31,7 +31,7 @@ from kgen.listing.ptx_syntax import (
     split_instruction,
 )
 
-__all__ = ["NAME", "PtxKernel", "local_names", "reachable", "read_ptx"]
+__all__ = ["NAME", "PtxKernel", "local_names", "reachable", "read_ptx", "variables_used"]
 
 # `.vf32` is a research simulator's variable-precision float.
 _TYPE_ALIASES = {"vf32": "f32"}
@@ -74,6 +74,16 @@ def reachable(kernel: Kernel, functions: Mapping[str, Kernel]) -> list[PtxKernel
                 seen.add(name)
                 found.append(callee)
     return found
+
+
+def variables_used(
+    kernel: Kernel, functions: Mapping[str, Kernel], module: Mapping[str, Variable]
+) -> dict[tuple[str, str], Variable]:
+    """What the kernel and its callees declare or name, by owner ("" for the module) and name."""
+    owners = reachable(kernel, functions)
+    named = sorted({name for owner in owners for name in owner.symbols if name in module})
+    declared = {(owner.name, variable.name): variable for owner in owners for variable in owner.variables}
+    return declared | {("", name): module[name] for name in named}
 
 
 class _Scope:
@@ -318,15 +328,12 @@ class _Module:
 
     def with_memory(self, kernel: Kernel) -> Kernel:
         """Count the shared and local memory that the kernel and its callees declare or use."""
-        functions = reachable(kernel, self.functions)
-        used = sorted({name for function in functions for name in function.symbols if name in self.variables})
-        variables = [variable for function in functions for variable in function.variables]
-        totals: Counter[str] = Counter()
-        for variable in (*variables, *(self.variables[name] for name in used)):
-            if variable.size:
-                totals[variable.space] = align_up(totals[variable.space], variable.align) + variable.size
-        resources = replace(kernel.resources, shared_bytes=totals["shared"], scratch_bytes=totals["local"])
-        return replace(kernel, resources=resources)
+        variables = variables_used(kernel, self.functions, self.variables).values()
+        shared, local = (
+            lay_out(variable for variable in variables if variable.space == space and variable.size)[1]
+            for space in ("shared", "local")
+        )
+        return replace(kernel, resources=replace(kernel.resources, shared_bytes=shared, scratch_bytes=local))
 
     def notes(self) -> Iterator[str]:
         if self.source.has_page_header:

@@ -3,7 +3,7 @@
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -113,13 +113,19 @@ def read_signature(text: str) -> Signature:
 
 
 def pack_parameters(declarations: list[Declaration]) -> tuple[Parameter, ...]:
-    parameters, end = [], 0
-    for declared in declarations:
-        offset = align_up(end, declared.align)
-        type_ = declared.type + "".join(f"[{length}]" for length in declared.shape)
-        parameters.append(Parameter(declared.name, type_, declared.size, offset))
-        end = offset + declared.size
-    return tuple(parameters)
+    return tuple(
+        Parameter(each.name, each.type + "".join(f"[{length}]" for length in each.shape), each.size, offset)
+        for each, offset in zip(declarations, lay_out(declarations)[0], strict=True)
+    )
+
+
+def lay_out(items: Iterable[Declaration | Variable]) -> tuple[list[int], int]:
+    """The offset of each item when they follow one another, aligned, and where the last one ends."""
+    offsets, end = [], 0
+    for item in items:
+        offsets.append(align_up(end, item.align))
+        end = offsets[-1] + item.size
+    return offsets, end
 
 
 def align_up(offset: int, alignment: int) -> int:

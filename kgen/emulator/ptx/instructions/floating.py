@@ -1,0 +1,150 @@
+"""Floating-point arithmetic. An approximate instruction gives the nearest value to the exact result."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from kgen.emulator import floats
+from kgen.emulator.ptx.datatypes import F64, FLOATS, HALVES, PRED, as_bits, canonical_nan
+from kgen.emulator.ptx.decoder import Decoder, instruction
+from kgen.emulator.ptx.threads import Step
+from kgen.emulator.storage import Array
+
+Function = Callable[..., Array]
+ROUNDINGS = ("rn", "rz", "rm", "rp")
+
+_UPPER_WORD = np.uint64(0xFFFFFFFF00000000)
+_EXACT: dict[str, Function] = {
+    "ex2": np.exp2,
+    "lg2": np.log2,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+    "sqrt": np.sqrt,
+    "rcp": np.reciprocal,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+}
+_ROUNDED: dict[str, Function] = {
+    "add": floats.add,
+    "sub": lambda a, b, mode: floats.add(a, -b, mode),
+    "mul": floats.mul,
+    "div": floats.div,
+    "rcp": lambda a, mode: floats.div(np.ones(1, a.dtype), a, mode),
+    "sqrt": floats.sqrt,
+    "fma": floats.fma,
+    "mad": floats.fma,
+}
+_NATIVE: dict[str, Function] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_OPERANDS = {"rcp": 1, "sqrt": 1, "fma": 3, "mad": 3}
+
+
+def clamp_to_unit(values: Array) -> Array:
+    """`.sat`, which turns NaN and -0 into +0."""
+    zero, one = values.dtype.type(0), values.dtype.type(1)
+    return np.asarray(np.where(values > zero, np.minimum(values, one), zero))
+
+
+def rectify(values: Array) -> Array:
+    """`.relu`, which keeps NaN."""
+    zero = values.dtype.type(0)
+    return np.where(values <= zero, zero, values)
+
+
+def _then(function: Function, finish: Function) -> Function:
+    return lambda *operands: finish(function(*operands))
+
+
+def flushing(function: Function) -> Function:
+    return lambda *operands: function(*map(floats.flush, operands))
+
+
+def _arithmetic(op: Decoder, function: Function, operands: int) -> Step:
+    if op.take("ftz"):
+        function = _then(flushing(function), floats.flush)
+    return op.compute(_then(function, canonical_nan), *[op.type] * (1 + operands))
+
+
+@instruction("add sub mul fma", FLOATS)
+@instruction("mad", "f32 f64")
+def rounded(op: Decoder) -> Step:
+    mode = cast(floats.Rounding, op.take(*ROUNDINGS) or "rn")
+    function: Function = partial(_ROUNDED[op.mnemonic], mode=mode)
+    if mode == "rn" and op.type.dtype.itemsize >= 4:
+        function = _NATIVE.get(op.mnemonic, function)
+    if clamp := op.take("sat", "relu"):
+        function = _then(function, clamp_to_unit if clamp == "sat" else rectify)
+    return _arithmetic(op, function, _OPERANDS.get(op.mnemonic, 2))
+
+
+@instruction("div", "f32 f64")
+def divide(op: Decoder) -> Step:
+    match op.take("approx", "full"):
+        case "approx":  # It multiplies by a reciprocal, which is zero for the largest divisors.
+            return _arithmetic(op, lambda a, b: np.where(np.abs(b) > 2.0**126, a * (0 / b), a / b), 2)
+        case "full":
+            return _arithmetic(op, np.divide, 2)
+    return rounded(op)
+
+
+@instruction("rcp sqrt", "f32 f64")
+def rounded_or_approximate(op: Decoder) -> Step:
+    return approximate(op) if "approx" in op.words else rounded(op)
+
+
+@instruction("ex2 tanh", f"f32 {HALVES}")
+@instruction("lg2 sin cos", "f32")
+@instruction("rsqrt", "f32 f64")
+def approximate(op: Decoder) -> Step:
+    op.need("approx")
+    exact = _EXACT[op.mnemonic]
+    if op.type is F64 and "ftz" in op.words:
+        return _arithmetic(op, lambda a: _upper_word(exact(_upper_word(a))), 1)
+    return _arithmetic(op, lambda a: exact(a.astype(np.float64)).astype(a.dtype), 1)
+
+
+def _upper_word(values: Array) -> Array:
+    return (as_bits(values) & _UPPER_WORD).view(np.float64)
+
+
+@instruction("abs neg", FLOATS)
+def change_sign(op: Decoder) -> Step:
+    return _arithmetic(op, np.abs if op.mnemonic == "abs" else np.negative, 1)
+
+
+@instruction("copysign", "f32 f64")
+def copy_sign(op: Decoder) -> Step:
+    return op.compute(lambda sign, magnitude: np.copysign(magnitude, sign), op.type, op.type, op.type)
+
+
+@instruction("min max", FLOATS)
+def extremum(op: Decoder) -> Step:
+    # Equal operands differ at most in the sign of a zero, and -0 is the lesser.
+    beats, settle_tie = (np.greater, np.bitwise_and) if op.mnemonic == "max" else (np.less, np.bitwise_or)
+    keeps_nan = op.take("NaN")
+
+    def function(a: Array, b: Array) -> Array:
+        winner = np.where(beats(a, b) | (a != a if keeps_nan else b != b), a, b)
+        return np.where(a == b, settle_tie(as_bits(a), as_bits(b)).view(a.dtype), winner)
+
+    def of_magnitudes(a: Array, b: Array) -> Array:
+        result = function(np.abs(a), np.abs(b))
+        return np.where(np.signbit(a) ^ np.signbit(b), -result, result)
+
+    return _arithmetic(op, of_magnitudes if op.take("xorsign") and op.need("abs") else function, 2)
+
+
+_CLASSES: dict[str, Function] = {
+    "finite": np.isfinite,
+    "infinite": np.isinf,
+    "number": lambda a: a == a,
+    "notanumber": np.isnan,
+    "normal": lambda a: np.isfinite(a) & (floats.flush(a) == a),
+    "subnormal": lambda a: (floats.flush(a) == 0) & (a != 0),
+}
+
+
+@instruction("testp", "f32 f64")
+def classify(op: Decoder) -> Step:
+    return op.compute(_CLASSES[op.need(*_CLASSES)], PRED, op.type)
