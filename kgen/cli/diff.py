@@ -1,5 +1,6 @@
 """`kgen diff`."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -26,6 +27,7 @@ def diff(
     from kgen.diff.files import compare_paths
     from kgen.diff.report import Report
 
+    gc.set_threshold(200_000)  # A long listing is millions of tuples, and collecting them doubles the time.
     report = Report(compare_paths(a, b, kernel or ()), fail_on)
     show(report, format)
     raise typer.Exit(int(report.failed))

@@ -14,6 +14,7 @@ from kgen.diff.subsequence import Pair, common_subsequence
 
 CONTEXT = 3
 _SHORTEST_FIRM_RUN = 4
+_PLAIN_TEXT_ALLOWANCE = 4
 
 # A name, and which line last assigned it, if that is being told apart.
 Value = tuple[Name, int]
@@ -40,14 +41,26 @@ def hunks(a: Code, b: Code) -> list[list[Row]]:
 def _unchanged(a: Code, b: Code) -> list[Pair]:
     shapes_a, shapes_b = ([line.shape for line in code.lines] for code in (a, b))
     firm = _firm(common_subsequence(shapes_a, shapes_b), shapes_a, shapes_b)
-    by_name = _Vote(a, b, by_assignment=False).unchanged(firm)
+
+    def edits(pairs: list[Pair]) -> int:
+        return len(a.lines) + len(b.lines) - 2 * len(pairs)
+
+    best = _Vote(a, b, by_assignment=False).unchanged(firm)
+    if edits(best) <= 2:
+        return best
+    # Where little was renumbered, the text itself is clearest: no line is then shown against its twin.
+    by_text = common_subsequence(*([line.text for line in code.lines] for code in (a, b)))
+    if 0 < edits(by_text) <= _PLAIN_TEXT_ALLOWANCE * edits(best) and _shows_twins(a, b, best):
+        return by_text
     # An allocator moves a register's values one at a time, so that no one renaming fits. Following each
     # assignment copes with that, but is blind to loops: it has to explain much more to be preferred.
-    total = len(a.lines) + len(b.lines)
-    if (left_by_name := total - 2 * len(by_name)) <= 2:
-        return by_name
     by_assignment = _Vote(a, b, by_assignment=True).unchanged(firm)
-    return by_assignment if 0 < total - 2 * len(by_assignment) < left_by_name / 2 else by_name
+    return by_assignment if 0 < edits(by_assignment) < edits(best) / 2 else best
+
+
+def _shows_twins(a: Code, b: Code, unchanged: list[Pair]) -> bool:
+    rows = _rows(a.lines, b.lines, unchanged)
+    return any(old and new and old.text == new.text for old, new, same in rows if not same)
 
 
 def _firm(pairs: list[Pair], a: list[str], b: list[str]) -> list[Pair]:

@@ -20,6 +20,9 @@ _CONSTANT = re.compile(
     re.MULTILINE,
 )
 _LINKAGE = re.compile(rf"^\t(\.(?:globa?l|weak|protected|hidden)) ({SYMBOL})", re.MULTILINE)
+_PLACEMENT = re.compile(
+    rf"^(?:\t(?:\.section \"?)?(\.(?:text|data|rodata|bss))|\t\.p2align (\w+)|({SYMBOL}):)", re.MULTILINE
+)
 # These use registers that they do not name: by a calling convention, an index or a raw encoding.
 _HIDDEN_USE = re.compile(r"s_(?:swappc|call|trap|set_gpr_idx)|[sv]_movrel|s_cbranch_(?:._fork|join)|\.")
 _UNREAD_REGISTER = re.compile(r"\b(?:[vsa]\[(?![\d:]+\])|acc[\d[])")
@@ -47,6 +50,7 @@ class Amdgpu:
         self.linkage: dict[str, str] = {}
         for directive, symbol in sorted(_LINKAGE.findall(code)):
             self.linkage[symbol] = f"{self.linkage.get(symbol, '')} {directive}".strip()
+        self._placements = _placements(code)
         document = parse_metadata([row for row in enumerate(metadata.split("\n")) if row[1].strip()])
         self._records: dict[str, Any] = {
             record[".symbol"].removesuffix(".kd"): record for record in document.pop("amdhsa.kernels")
@@ -101,15 +105,30 @@ class Amdgpu:
 
     def directives(self, function: Kernel) -> Mapping[str, str]:
         metadata = leaves(self._records.get(function.name, {}))
+        if (name := metadata.get(".name", "(missing)")) != function.name and metadata:
+            metadata["name given to the runtime"] = name
         return {
             **{key: value for key, value in metadata.items() if not _UNTOLD_METADATA.fullmatch(key)},
             **function.directives,
             "linkage": self.linkage.get(function.name, "none"),
+            "placement": self._placements.get(function.name, ""),
         }
 
     def addresses(self, variable: Variable) -> list[tuple[str, str]]:
         pointers = variable.pointers if isinstance(variable, LinkedVariable) else ()
         return [(f"at {offset}, the address", expression) for offset, expression in pointers]
+
+
+def _placements(code: str) -> dict[str, str]:
+    """Each label's section and alignment."""
+    placements = {}
+    section, align = ".text", ""
+    for new_section, power, label in _PLACEMENT.findall(code):
+        section = new_section or section
+        if label:
+            placements[label] = section + align
+        align = power and f" .p2align {power}"
+    return placements
 
 
 def _hides_registers(function: Kernel) -> bool:

@@ -110,8 +110,11 @@ class Report:
             bool(kernel.outcome and kernel.outcome.status == "differs") for kernel in kernels
         ):
             parts.append(f"{differing} with different results")
-        if others := sum(
-            file.verdict > max((kernel.verdict for kernel in file.kernels), default=0) for file in self.files
-        ):
-            parts.append(f"{others} file{'s' * (others != 1)} changed outside kernels")
+        beyond_kernels = Counter(
+            file.verdict
+            for file in self.files
+            if file.verdict > max((kernel.verdict for kernel in file.kernels), default=Verdict.IDENTICAL)
+        )
+        for verdict, count in sorted(beyond_kernels.items(), reverse=True):
+            parts.append(f"{count} file{'s' * (count != 1)} {verdict} outside kernels")
         return f"{total}: {', '.join(parts)}" if parts else total

@@ -61,9 +61,9 @@ def fma(a: Array, b: Array, c: Array, mode: Rounding = "rn") -> Array:
         return np.asarray(-fma(-a, b, -c, "rp"))
     if a.dtype == F64:
         return _direct(*doubles.fma(a, b, c), mode)
-    product, addend = a.astype(F64) * b.astype(F64), c.astype(F64)  # Both are exact.
-    if mode == "rn" and a.dtype == F32 and _rounds_once(total := product + addend):
-        return np.asarray(total, F32)
+    product, addend = np.multiply(a, b, dtype=F64), c.astype(F64)  # Both are exact.
+    if mode == "rn" and a.dtype == F32:
+        return _nearest_f32_sum(product, addend)
     return _narrow(round_to_odd(*two_sum(product, addend)), a.dtype, mode)
 
 
@@ -131,11 +131,16 @@ def flush(a: Array) -> Array:
     return np.where(subnormal, a * a.dtype.type(0), a) if subnormal.any() else a
 
 
-def _rounds_once(total: Array) -> bool:
-    """Whether no f64 sum can have been rounded onto a point halfway between two f32 values."""
-    if (total.view(np.int64) & (2**_BITS_BELOW_F32 - 1) == 2 ** (_BITS_BELOW_F32 - 1)).any():
-        return False
-    return not total[np.abs(total) < 2.0**-126].any()
+def _nearest_f32_sum(a: Array, b: Array) -> Array:
+    """Rounding twice goes wrong only where the f64 sum lies halfway between two f32 values."""
+    total = np.asarray(a + b)
+    halfway = total.view(np.int64) & (2**_BITS_BELOW_F32 - 1) == 2 ** (_BITS_BELOW_F32 - 1)
+    nearest = total.astype(F32)
+    # Among subnormals the halfway points have other bits.
+    doubtful = halfway | ((np.abs(nearest) <= _FORMATS[F32].smallest_normal) & (total != 0))
+    if doubtful.any():
+        nearest[doubtful] = round_to_odd(*two_sum(*(term[doubtful] for term in np.broadcast_arrays(a, b))))
+    return nearest
 
 
 def _narrow(wide: Array, dtype: np.dtype[Any], mode: Rounding) -> Array:

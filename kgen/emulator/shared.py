@@ -150,9 +150,6 @@ class SharedMemory:
         settled = self._order.settled[cells // (self._stride // self._cell)]
         if (recent := np.flatnonzero(written > settled)).size:
             self._check_order("write", self._writers[cells[recent]], written[recent], agents, recent)
-        for other in _CONFLICTS[verb]:
-            if self._logs[other] and (recent := np.flatnonzero(self._latest[other][cells] > settled)).size:
-                self._check_log(other, cells, agents, recent, overwritten=verb == "write")
 
         self._latest[verb][cells] = now
         times = np.full(len(cells), now, np.int32)
@@ -160,26 +157,38 @@ class SharedMemory:
             self._writers[cells] = agents
             if (rivals := np.flatnonzero(self._writers[cells] != agents)).size:
                 self._check_order("write", self._writers[cells[rivals]], times[rivals], agents, rivals)
-        else:
+        for other in _CONFLICTS[verb]:
+            if not (log := self._logs[other]):
+                continue
+            recent = np.flatnonzero(self._latest[other][cells] > settled)
+            if recent.size and not (verb == "write" and self._supersede(log)):
+                self._check_log(other, cells, agents, recent)
+        if verb != "write":
             log = self._logs[verb]
             log.append(_Touches(cells, agents, times))
             if len(log) > _LONGEST_LOG:
                 self._compact(log)
 
-    def _check_log(
-        self, verb: str, cells: Indices, agents: Indices, recent: Indices, *, overwritten: bool
-    ) -> None:
-        """Hold the `recent` positions of this access against every logged touch of the same cell."""
-        log = self._logs[verb]
+    def _supersede(self, log: list[_Touches]) -> bool:
+        """If all came before the write just made, forget touches of its cells: it now stands for them."""
         past = self._merge(log)
+        overwritten = self._latest["write"][past.cells] == self._order.now
+        writers = self._writers[past.cells]
+        others = overwritten & (past.agents != writers)
+        if self._order.unordered(past.agents[others], past.times[others], writers[others]).any():
+            return False
+        log[:] = [past[~overwritten]]
+        return True
+
+    def _check_log(self, verb: str, cells: Indices, agents: Indices, recent: Indices) -> None:
+        """Hold the `recent` positions of this access against every logged touch of the same cell."""
+        past = self._merge(self._logs[verb])
         recent = recent[cells[recent].argsort(kind="stable")]
         first = cells[recent].searchsorted(past.cells, "left")
         matches = cells[recent].searchsorted(past.cells, "right") - first
         earlier = np.arange(len(matches)).repeat(matches)
         later = recent[np.arange(len(earlier)) + (first - matches.cumsum() + matches)[earlier]]
         self._check_order(verb, past.agents[earlier], past.times[earlier], agents, later)
-        # Whatever comes after this write comes after them too.
-        log[:] = [past[matches == 0] if overwritten else past]
 
     def _check_order(
         self, verb: str, earlier: Indices, times: Array, agents: Indices, later: Indices

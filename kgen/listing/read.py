@@ -6,10 +6,15 @@ from pathlib import Path
 
 from kgen.errors import KgenError, Place
 from kgen.listing.amdgpu import read_amdgpu
+from kgen.listing.amdgpu_text import METADATA_END
 from kgen.listing.model import Listing, Vendor
 from kgen.listing.ptx import read_ptx
+from kgen.listing.ptx_syntax import TRUNCATED
 
 MAX_BYTES = 256 * 2**20
+# A reader finds that a listing is cut short only at its end. Past this size, that is too long to wait.
+_SLOW_TO_READ = 2**20
+_PTX_ASIDE = re.compile(r'//.*|/\*(?s:.*?)(?:\*/|\Z)|"[^"\n]*"')
 
 _READERS = {"nvidia": read_ptx, "amd": read_amdgpu}
 _TELLTALE = re.compile(
@@ -44,16 +49,25 @@ def parse_listing(text: str, source: str) -> Listing:
     if not (vendor := vendor_of(text)):
         problem = "not a listing: it has neither PTX's `.version` nor AMDGPU's `.amdgcn_target`"
         raise KgenError(problem, Place(source), _REMEDY)
+    if len(text) > _SLOW_TO_READ and (ending := _missing_end(text, vendor)):
+        raise KgenError(f"the text ends before {ending}", Place(source, text.count("\n") + 1), TRUNCATED)
     listing = _READERS[vendor](text, source)
     if not listing.kernels and not listing.functions:
         raise KgenError("the listing holds no code", Place(source), "copy or generate it again")
     return replace(listing, text=text)
 
 
+def _missing_end(text: str, vendor: Vendor) -> str | None:
+    if vendor == "amd":
+        return None if METADATA_END in text else f"`{METADATA_END}`"
+    code = _PTX_ASIDE.sub("", text[text.find(".version") :])
+    return "its last `{` is closed" if code.count("{") > code.count("}") else None
+
+
 def vendor_of(text: str) -> Vendor | None:
     """Whose assembly this is, by the first telling directive that is in no comment."""
     vendor: Vendor | None = None
-    line_start = position = 0
+    position = 0
     while found := _TELLTALE.search(text, position):
         vendor = "amd" if found["amd"] else "nvidia"
         line_start = text.rfind("\n", position, found.start()) + 1

@@ -67,6 +67,14 @@ def test_a_changed_operand_is_one_pair_of_lines():
     assert changed_lines(result) == ["-mad.lo.s32 %r5, %r1, -4, %r3;", "+mad.lo.s32 %r5, %r2, -4, %r3;"]
 
 
+def test_the_lines_shown_are_those_that_were_edited():
+    step = "add.s32 %r0, %r1, 1;"
+    uses = ["%r4, %r1", "%r4, %r0", "%r5, %r1", "%r5, %r0", "u32 %rd2, %r1", "u32 %rd2, %r0"]
+    lines = changed_lines(diff(PTX, edited(PTX, "%r1, %tid.x;", f"%r1, %tid.x;\n{step}", *uses)).kernels[1])
+    assert f"+{step}" in lines
+    assert len(lines) == 7 and not any("%tid" in line for line in lines)
+
+
 def test_registers_reallocated_value_by_value_are_not_shown():
     def with_sums(registers, extra=""):
         lines = [

@@ -29,13 +29,19 @@ def test_the_vendor_is_told_from_the_content(tmp_path, text, vendor):
         (b"Dear reader,", "not a listing"),
         (PTX[:900].encode(), "truncated"),
         (AMD[:900].encode(), "cut short"),
+        (("// }\n" * 2**18 + PTX[:900]).encode(), "last `{` is closed"),
+        ((";   \n" * 2**18 + AMD[:900]).encode(), "ends before"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_bad_files_are_refused_with_their_name(tmp_path, content, problem):
     (tmp_path / "bad").write_bytes(content)
     with pytest.raises(KgenError, match=f"(?s)bad.*{problem}"):
         read_listing(tmp_path / "bad")
+
+
+def test_braces_in_a_long_listings_comments_do_not_count():
+    assert len(parse_listing(PTX + "// {\n" * 2**18, "long").kernels) == 2
 
 
 def test_a_file_over_the_limit_is_refused(tmp_path):

@@ -62,6 +62,8 @@ AMD_EDITS = {
     "float mode": (["denorm_mode_32 3", "denorm_mode_32 0"], CODE),
     "metadata": (["segment_align: 8", "segment_align: 4"], CODE),
     "target feature": (['gfx942"', 'gfx942:xnack+"'], CODE),
+    "alignment": (["\t.p2align 8\n", ""], CODE),
+    "runtime name": ([".name: scale", ".name: other"], CODE),
     "linkage": (["\t.globl scale\n", ""], CODE),
     "registers": (["next_free_vgpr 16", "next_free_vgpr 20"], RESOURCES),
     "spills": (["vgpr_spill_count: 0", "vgpr_spill_count: 2"], RESOURCES),
