@@ -176,7 +176,7 @@ def literal_bits(literal: str, type_: str) -> int:
     value = real(literal)
     if hexadecimal := re.fullmatch(r"0[fF]([0-9a-fA-F]{8})|0[dD]([0-9a-fA-F]{16})", literal):
         raw = bytes.fromhex(hexadecimal[1] or hexadecimal[2])
-        if len(raw) == width:
+        if len(raw) <= width:  # ptxas does not convert a `0f` constant to f64: it keeps the bits.
             return int.from_bytes(raw, "big")
         (value,) = struct.unpack(">f" if len(raw) == 4 else ">d", raw)
     if value is None:

@@ -1,20 +1,39 @@
 """`cvt`."""
 
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from kgen.emulator import floats
-from kgen.emulator.ptx.datatypes import BYTES, F32, FLOATS, INTEGERS, S32, U32, Type, as_bits, canonical_nan
+from kgen.emulator.ptx.datatypes import (
+    BYTES,
+    F32,
+    F64,
+    FLOATS,
+    INTEGERS,
+    S32,
+    U32,
+    Type,
+    as_bits,
+    canonical_nan,
+)
 from kgen.emulator.ptx.decoder import Decoder, instruction
-from kgen.emulator.ptx.instructions.floating import ROUNDINGS, Function, clamp_to_unit, rectify
+from kgen.emulator.ptx.instructions.floating import (
+    ROUNDINGS,
+    Function,
+    clamp_to_unit,
+    flushing_result,
+    rectify,
+)
 from kgen.emulator.ptx.instructions.integer import saturate
 from kgen.emulator.ptx.threads import Step
 from kgen.emulator.storage import Array
 
 _TO_WHOLE = tuple(f"{mode}i" for mode in ROUNDINGS)
-_BELOW_TF32 = 0x1FFF
-_LARGEST_TF32 = np.uint32(0x7F7FE000).view(np.float32)
+_TF32_ULP = 0x2000
+_FRACTION_BITS: dict[np.dtype[Any], int] = {floats.F32: 23, floats.F16: 10, floats.BF16: 7}
+_COPIES = {("f32", "f32"), ("bf16", "f32")}  # These move the bits, and so leave a NaN as it is.
 
 
 @instruction("cvt", f"{BYTES} {INTEGERS} {FLOATS} e4m3x2 e5m2x2 b32")
@@ -23,10 +42,10 @@ def convert(op: Decoder) -> Step:
         return _pack(op)
     result, source = op.take_types(2)
     op.allows_wider_registers = True
-    flushes = F32 in (result, source) and op.take("ftz")
-    stages = [floats.flush] if flushes and source is F32 else []
-    stages += _to_float(op, result, source) if result.is_float else [_to_integer(op, result, source)]
-    stages += [floats.flush] if flushes and result is F32 else []
+    flushes = F32 in (result, source) and bool(op.take("ftz"))
+    # Whatever the ISA says, the hardware does not flush on the way to f16.
+    stages = [floats.flush] if flushes and source is F32 and result.name != "f16" else []
+    stages += _to_float(op, result, source, flushes) if result.is_float else [_to_integer(op, result, source)]
 
     def function(values: Array) -> Array:
         for stage in stages:
@@ -53,26 +72,45 @@ def _to_integer(op: Decoder, result: Type, source: Type) -> Function:
     return lambda a: np.where(a != a, top_bit, floats.to_integer(a, result.dtype, mode))
 
 
-def _to_float(op: Decoder, result: Type, source: Type) -> list[Function]:
-    stays_finite = bool(op.take("satfinite"))
-    stages: list[Function] = []
+def _to_float(op: Decoder, result: Type, source: Type, flushes: bool) -> list[Function]:
+    if not op.words and not flushes and (source.name, result.name) in _COPIES:
+        return [lambda a: as_bits(a).astype(np.uint32) << 32 - source.bits]
+    stays_finite, clamp = bool(op.take("satfinite")), op.take("sat", "relu")
+    clamps: list[Function] = [clamp_to_unit if clamp == "sat" else rectify] if clamp else []
     if result.name == "tf32":
-        stages.append(_to_tf32(op.need("rna", "rn", "rz"), stays_finite))
-    elif result is source and (whole := op.take(*_TO_WHOLE)):
-        stages.append(lambda a: floats.round_to_integral(a, cast(floats.Rounding, whole[:2])))
-    elif result is not source:
+        return [
+            *clamps,
+            _to_tf32(op.need("rna") if stays_finite else op.need("rna", "rn", "rz"), stays_finite),
+        ]
+    rounding: Function
+    if result is source and (whole := op.take(*_TO_WHOLE)):
+        rounding = partial(floats.round_to_integral, mode=cast(floats.Rounding, whole[:2]))
+    else:
         mode = cast(floats.Rounding, op.take(*ROUNDINGS) or "rn")
-        stages.append(lambda a: floats.convert(a, result.dtype, mode, saturate=stays_finite))
-    if clamp := op.take("sat", "relu"):
-        stages.append(clamp_to_unit if clamp == "sat" else rectify)
-    return [*stages, canonical_nan]
+        rounding = partial(floats.convert, dtype=result.dtype, mode=mode, saturate=stays_finite)
+    if flushes and result is F32 and source.is_float:
+        rounding = flushing_result(rounding, (2,))
+    if source is F64 and result is not F64:
+        return [lambda a: _with_payloads(rounding(a), a), *clamps]
+    return [rounding, *clamps, canonical_nan]
+
+
+def _with_payloads(narrow: Array, wide: Array) -> Array:
+    """A NaN that comes from f64 keeps its sign and the top of its fraction, and becomes quiet."""
+    bits, fraction_bits = as_bits(narrow), _FRACTION_BITS[narrow.dtype]
+    quiet = as_bits(np.array([np.inf], narrow.dtype)) | 1 << fraction_bits - 1
+    sign, fraction = as_bits(wide) >> 63 << 8 * bits.itemsize - 1, as_bits(wide) << 12 >> 64 - fraction_bits
+    return np.where(wide != wide, (sign | fraction).astype(bits.dtype) | quiet, bits).view(narrow.dtype)
 
 
 def _to_tf32(mode: str, stays_finite: bool) -> Function:
+    """`.rna` is done with integers on the GPU, and a NaN shows it: it is only cut short, or stepped down."""
+
     def function(a: Array) -> Array:
-        bits = as_bits(a.clip(-_LARGEST_TF32, _LARGEST_TF32) if stays_finite else a)
-        increment = {"rz": 0, "rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1)}[mode]
-        return np.where(a != a, a, (bits + increment & ~np.uint32(_BELOW_TF32)).view(np.float32))
+        bits = as_bits(a if mode == "rna" else canonical_nan(a))
+        increment = {"rz": 0, "rna": _TF32_ULP // 2, "rn": _TF32_ULP // 2 - 1 + bits // _TF32_ULP % 2}[mode]
+        rounded = np.where(a != a, bits, bits + increment) // _TF32_ULP * _TF32_ULP
+        return np.where(np.isfinite(rounded.view(np.float32)), rounded, rounded - _TF32_ULP * stays_finite)
 
     return function
 

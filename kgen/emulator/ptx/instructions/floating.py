@@ -1,6 +1,6 @@
 """Floating-point arithmetic. An approximate instruction gives the nearest value to the exact result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
@@ -26,18 +26,18 @@ _EXACT: dict[str, Function] = {
     "rcp": np.reciprocal,
     "rsqrt": lambda a: 1 / np.sqrt(a),
 }
-_ROUNDED: dict[str, Function] = {
-    "add": floats.add,
-    "sub": lambda a, b, mode: floats.add(a, -b, mode),
-    "mul": floats.mul,
-    "div": floats.div,
-    "rcp": lambda a, mode: floats.div(np.ones(1, a.dtype), a, mode),
-    "sqrt": floats.sqrt,
-    "fma": floats.fma,
-    "mad": floats.fma,
+# Each operation, and the factors for its operands that double its result.
+_ROUNDED: dict[str, tuple[Function, Sequence[float]]] = {
+    "add": (floats.add, (2, 2)),
+    "sub": (lambda a, b, mode: floats.add(a, -b, mode), (2, 2)),
+    "mul": (floats.mul, (2, 1)),
+    "div": (floats.div, (2, 1)),
+    "rcp": (lambda a, mode: floats.div(np.ones(1, a.dtype), a, mode), (0.5,)),
+    "sqrt": (floats.sqrt, (4,)),
+    "fma": (floats.fma, (2, 1, 2)),
+    "mad": (floats.fma, (2, 1, 2)),
 }
 _NATIVE: dict[str, Function] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
-_OPERANDS = {"rcp": 1, "sqrt": 1, "fma": 3, "mad": 3}
 
 
 def clamp_to_unit(values: Array) -> Array:
@@ -60,6 +60,23 @@ def flushing(function: Function) -> Function:
     return lambda *operands: function(*map(floats.flush, operands))
 
 
+def flushing_result(function: Function, doubling: Sequence[float]) -> Function:
+    """The hardware also flushes what is subnormal when rounded to the full precision.
+
+    That shows when the result is computed at twice the size, from operands multiplied by `doubling`.
+    """
+
+    def flushed(*operands: Array) -> Array:
+        result = floats.flush(function(*operands))
+        least = np.finfo(result.dtype).smallest_normal
+        if not (borderline := np.abs(result) == least).any():
+            return result
+        doubled = function(*(each * each.dtype.type(by) for each, by in zip(operands, doubling, strict=True)))
+        return np.where(borderline & (np.abs(doubled) < least + least), np.copysign(0, result), result)
+
+    return flushed
+
+
 def _arithmetic(op: Decoder, function: Function, operands: int) -> Step:
     if op.take("ftz"):
         function = _then(flushing(function), floats.flush)
@@ -70,12 +87,15 @@ def _arithmetic(op: Decoder, function: Function, operands: int) -> Step:
 @instruction("mad", "f32 f64")
 def rounded(op: Decoder) -> Step:
     mode = cast(floats.Rounding, op.take(*ROUNDINGS) or "rn")
-    function: Function = partial(_ROUNDED[op.mnemonic], mode=mode)
+    exact, doubling = _ROUNDED[op.mnemonic]
+    function: Function = partial(exact, mode=mode)
     if mode == "rn" and op.type.dtype.itemsize >= 4:
         function = _NATIVE.get(op.mnemonic, function)
+    if op.take("ftz"):
+        function = flushing(flushing_result(function, doubling))
     if clamp := op.take("sat", "relu"):
         function = _then(function, clamp_to_unit if clamp == "sat" else rectify)
-    return _arithmetic(op, function, _OPERANDS.get(op.mnemonic, 2))
+    return _arithmetic(op, function, len(doubling))
 
 
 @instruction("div", "f32 f64")
