@@ -58,7 +58,6 @@ AMD_EDITS = {
     "register class": (["v7", "a7"], CODE),
     "wait count": (["vmcnt(0)", "vmcnt(1)"], CODE),
     "modifier": (["v7, off", "v7, off nt"], CODE),
-    "named constant": (["SHIFT, 2", "SHIFT, 3"], CODE),
     "float mode": (["denorm_mode_32 3", "denorm_mode_32 0"], CODE),
     "metadata": (["segment_align: 8", "segment_align: 4"], CODE),
     "target feature": (['gfx942"', 'gfx942:xnack+"'], CODE),
@@ -83,6 +82,11 @@ def test_each_edit_has_its_verdict_in_both_directions(text, replacements, verdic
     for result in (diff(text, other), diff(other, text)):
         assert [kernel.verdict for kernel in result.kernels] == verdicts
         assert all(kernel.hunks or kernel.changes for kernel in result.kernels if kernel.verdict > RENAMED)
+
+
+def test_a_named_constant_counts():
+    text = edited(AMD, "\t.text", "\t.set SHIFT, 2\n\t.text", "v2, 2,", "v2, SHIFT,")
+    assert diff(text, edited(text, "SHIFT, 2", "SHIFT, 3")).kernels[0].verdict == CODE
 
 
 def test_a_renamed_entry_is_removed_and_added():

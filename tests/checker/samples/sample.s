@@ -1,7 +1,6 @@
 ; Written by hand for the tests.
 	.amdgcn_target "amdgcn-amd-amdhsa--gfx942"
 	.amdhsa_code_object_version 5
-	.set SHIFT, 2
 	.text
 	.globl scale
 	.p2align 8
@@ -13,7 +12,7 @@ scale:
 	v_cmp_gt_i32_e32 vcc, s7, v1
 	s_and_saveexec_b64 s[8:9], vcc
 	s_cbranch_execz .LBB0_2
-	v_lshlrev_b32_e32 v2, SHIFT, v1
+	v_lshlrev_b32_e32 v2, 2, v1
 	v_mov_b32_e32 v3, 0
 	v_lshl_add_u64 v[4:5], v[2:3], 0, s[4:5]
 	global_load_dword v6, v[4:5], off
