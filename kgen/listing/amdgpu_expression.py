@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
+from functools import reduce
 
 SYMBOL = r'(?:[A-Za-z_.$][\w.$]*|"[^"]+")'
 _TOKEN = re.compile(rf"\d\w*|{SYMBOL}(?:@\w+)*|<<|>>|[<>=!]=|&&|\|\||\S")
@@ -17,8 +18,8 @@ def _greatest(*values: int) -> int:
     return max(values)
 
 
-def _any(*values: int) -> int:
-    return int(any(values))
+def _union(*values: int) -> int:
+    return reduce(operator.or_, values)
 
 
 def _align(value: int, unit: int) -> int:
@@ -54,8 +55,9 @@ _UNARY: dict[str, Callable[[int], int]] = {
 }
 _FUNCTIONS: dict[str, Callable[..., int]] = {
     "max": _greatest,
-    "or": _any,
+    "or": _union,
     "alignto": _align,
+    # This one depends on the chip too, but a descriptor only adds it to take it away again.
     "extrasgprs": lambda vcc, flat_scratch, xnack: 6 if flat_scratch else 4 if xnack else 2 if vcc else 0,
     "totalnumvgprs": lambda agprs, vgprs: _align(vgprs, 4) + agprs if agprs else vgprs,
 }

@@ -170,6 +170,8 @@ def test_division_is_correctly_rounded_over_the_whole_range(name, count):
         a[::5] = (
             b[::5] * np.finfo(a.dtype).smallest_normal * np.random.default_rng(3).random(len(a[::5]), a.dtype)
         )
+        # Newton's method is at its worst on denominators just under a power of two.
+        a[1:256], b[1:256] = 2.0 ** np.arange(-127, 128), 1 - np.finfo(a.dtype).epsneg * (np.arange(255) % 9)
         expected = a / b
     run(compiled(DIVISION, "gfx942 -O3"), f"{name}_quotients", a, b, c, grid=count // 256, block=256)
     assert_same(c, expected)

@@ -147,7 +147,7 @@ def _declare(verb: str, ds_name: str, name: str, data: _Data) -> None:
     DECODERS[f"ds_{'read' if verb == 'load' else 'write'}_{ds_name}"] = decode
     for family in ("global", "flat", "scratch", "buffer"):
         DECODERS[f"{family}_{verb}_{name}"] = decode
-    if verb == "load" and data.half is None:
+    if verb == "load" and data.half is None and data.count != 2:
         DECODERS[f"global_load_lds_{name}"] = decode
 
 
@@ -272,8 +272,11 @@ _INTEGER_ATOMICS: dict[tuple[str, str, str], Compute] = {
 
 
 def _declare_atomic(ds_name: str, ds_type: str, name: str, kind: str, update: Compute) -> None:
-    names = [f"ds_{ds_name}_{ds_type}", f"ds_{ds_name}_rtn_{ds_type}"]
-    names += [f"{family}_atomic_{name}" for family in ("global", "flat", "buffer")]
+    names = [f"ds_{ds_name}_rtn_{ds_type}"]
+    if ds_name != "wrxchg":
+        names.append(f"ds_{ds_name}_{ds_type}")
+    if name not in ("min_f32", "max_f32"):
+        names += [f"{family}_atomic_{name}" for family in ("global", "flat", "buffer")]
     DECODERS.update(dict.fromkeys(names, partial(_decode_atomic, kind, update)))
 
 

@@ -7,10 +7,12 @@ scaling has the direction and size that division needs.
 """
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from kgen.emulator import doubles, floats
+from kgen.emulator.amdgpu.chips import Type
 from kgen.emulator.amdgpu.decoder import BITS, TYPES
 from kgen.emulator.amdgpu.floating import nearest_only
 from kgen.emulator.amdgpu.table import define
@@ -48,7 +50,9 @@ def _scale(a: Array, denominator: Array, numerator: Array) -> tuple[Array, Array
     return np.where(undefined, np.nan, np.ldexp(a, shift)), (huge_quotient | tiny_quotient) & ~undefined
 
 
-def _fused_and_scaled(a: Array, b: Array, quotient: Array, scaled: Array) -> Array:
+def _fused_and_scaled(dtype: Type, a: Array, b: Array, quotient: Array, scaled: Array) -> Array:
+    """The operands come as bits, since no mode flushes them."""
+    a, b, quotient = a.view(dtype), b.view(dtype), quotient.view(dtype)
     result = floats.fma(a, b, quotient)
     if not scaled.any():
         return result
@@ -74,9 +78,10 @@ def _fix_up(quotient: Array, denominator: Array, numerator: Array) -> Array:
     return np.where(ordinary, np.copysign(size, special), special)
 
 
-for _t in ("f32", "f64"):
+for _t, _b in (("f32", "b32"), ("f64", "b64")):
     define(f"v_div_scale_{_t}", f"{_t} mask = {_t} {_t} {_t}", _scale)
-    define(f"v_div_fmas_{_t}", f"{_t} = {_t} {_t} {_t} vcc", nearest_only(TYPES[_t], _fused_and_scaled))
+    _fmas = nearest_only(TYPES[_t], partial(_fused_and_scaled, TYPES[_t]))
+    define(f"v_div_fmas_{_t}", f"{_t} = {_b} {_b} {_b} vcc", _fmas)
 for _t in ("f16", "f32", "f64"):
     define(f"v_div_fixup_{_t}", f"{_t} = {_t} {_t} {_t}", nearest_only(TYPES[_t], _fix_up), keeps_half=True)
 define("v_div_fixup_legacy_f16", "f16 = f16 f16 f16", nearest_only(floats.F16, _fix_up))

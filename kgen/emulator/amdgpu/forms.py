@@ -44,7 +44,7 @@ def decode_operation(decoder: Decoder, operation: Operation, form: str) -> Step:
     )
     readers = [read_source(decoder, source, part) for source, part in zip(sources, parts, strict=True)]
     write = _write_all([write, *(_destination(decoder, result) for result in results[1:])])
-    if operation.sources[:3] == ("f64",) * 3 or "f64@0" in operation.sources:
+    if operation.results == ("f64",) and len(sources) >= 3:
         readers = [partial(_active_only, read) for read in readers]
     return (
         dpp.across_lanes(decoder, compute, readers, write)

@@ -20,7 +20,7 @@ def define_comparison(name: str, sources: str, compare: Compute) -> None:
 
 
 def swapped(compute: Compute) -> Compute:
-    return lambda a, b, *rest: compute(b, a, *rest)
+    return lambda a, b, *rest, **options: compute(b, a, *rest, **options)
 
 
 def _multiply24(dtype: str, a: Array, b: Array) -> Array:
@@ -97,7 +97,6 @@ def _define_typed(t: str) -> None:
     two, three = f"{t} = {t} {t}", f"{t} = {t} {t} {t}"
     define(f"v_add_{t}", two, operator.add, saturates=True, keeps_half=t == "i16")
     define(f"v_sub_{t}", two, operator.sub, saturates=True, keeps_half=t == "i16")
-    define(f"v_subrev_{t}", two, swapped(operator.sub), saturates=True)
     define(f"v_min_{t}", two, np.minimum)
     define(f"v_max_{t}", two, np.maximum)
     define(f"v_min3_{t}", three, lambda a, b, c: np.minimum(np.minimum(a, b), c), keeps_half=True)
@@ -131,7 +130,8 @@ def _define_signed_or_not(sign: str, dtype: str) -> None:
     for width in (16, 8, 4):
         dot = partial(_dot, width, dtype)
         define(f"v_dot{32 // width}_{word}_{sign}{width}", three, dot, saturates=True)
-        define(f"v_dot{32 // width}c_{word}_{sign}{width}", f"{two} {word}@0", dot)
+        if sign == "i":
+            define(f"v_dot{32 // width}c_i32_i{width}", f"{two} i32@0", dot)
 
 
 for _t in ("u16", "i16", "u32", "i32", "u64", "i64"):
@@ -151,6 +151,8 @@ define("v_sub_co_u32", "u32 mask = u32 u32", bits.subtract_with_borrow)
 define("v_subb_co_u32", "u32 mask = u32 u32 mask", bits.subtract_with_borrow)
 define("v_subrev_co_u32", "u32 mask = u32 u32", swapped(bits.subtract_with_borrow))
 define("v_subbrev_co_u32", "u32 mask = u32 u32 mask", swapped(bits.subtract_with_borrow))
+define("v_subrev_u16", "u16 = u16 u16", swapped(operator.sub), saturates=True)
+define("v_subrev_u32", _TWO, swapped(operator.sub), saturates=True)
 define("v_mul_lo_u16", "u16 = u16 u16", operator.mul)
 define("v_mul_lo_u32", _TWO, operator.mul)
 define("v_add3_u32", _THREE, lambda a, b, c: a + b + c)

@@ -34,7 +34,7 @@ from kgen.emulator.amdgpu.table import DECODERS, OPERATIONS, Operation, decodes
 from kgen.emulator.amdgpu.waves import Reader, Step, Waves
 
 _PACKED = (
-    "add_f16 mul_f16 fma_f16 fmac_f16 min_f16 max_f16 minimum3_f16 maximum3_f16 add_f32 mul_f32 fma_f32 "
+    "add_f16 mul_f16 fma_f16 min_f16 max_f16 add_f32 mul_f32 fma_f32 "
     "add_i16 add_u16 sub_i16 sub_u16 mul_lo_u16 mad_i16 mad_u16 min_i16 min_u16 max_i16 max_u16 "
     "lshlrev_b16 lshrrev_b16 ashrrev_i16"
 )
@@ -56,8 +56,7 @@ def _half(decoder: Decoder, source: Operand, high: int) -> Reader:
     return register_reader(register, TYPES[kind])
 
 
-def _decode_packed(name: str, decoder: Decoder) -> Step:
-    operation = OPERATIONS[name]
+def _decode_packed(operation: Operation, decoder: Decoder) -> Step:
     [(destination, kind)], sources = bind_operands(decoder, operation)
     compute = computation(decoder, operation, clamp=decoder.flag("clamp"))
 
@@ -85,7 +84,14 @@ def _decode_packed(name: str, decoder: Decoder) -> Step:
 
 
 for _name in _PACKED.split():
-    DECODERS[f"v_pk_{_name}"] = partial(_decode_packed, f"v_{_name}")
+    DECODERS[f"v_pk_{_name}"] = partial(_decode_packed, OPERATIONS[f"v_{_name}"])
+for _name, _like, _last in (
+    ("fmac_f16", "v_fma_f16", "f16@0"),
+    ("minimum3_f16", "v_minimum3_f32", "f16"),
+    ("maximum3_f16", "v_maximum3_f32", "f16"),
+):
+    _operation = replace(OPERATIONS[_like], results=("f16",), sources=("f16", "f16", _last))
+    DECODERS[f"v_pk_{_name}"] = partial(_decode_packed, _operation)
 
 
 @decodes("v_pk_mov_b32")

@@ -4,7 +4,17 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from kgen.emulator.amdgpu import access, control, crosslane, division, idioms, integer, packed, scalar
+from kgen.emulator.amdgpu import (
+    access,
+    control,
+    conversions,
+    crosslane,
+    division,
+    idioms,
+    integer,
+    packed,
+    scalar,
+)
 from kgen.emulator.amdgpu.chips import CHIPS, Chip, Mode, Unmodelled
 from kgen.emulator.amdgpu.decoder import Decoder, Registers
 from kgen.emulator.amdgpu.forms import decode_operation
@@ -17,7 +27,7 @@ from kgen.listing.amdgpu_expression import SYMBOL
 from kgen.listing.model import Instruction, Kernel, Label, Listing
 
 # Importing these fills the table.
-INSTRUCTION_SETS = (access, control, crosslane, division, integer, packed, scalar)
+INSTRUCTION_SETS = (access, control, conversions, crosslane, division, integer, packed, scalar)
 
 _FORM = re.compile(r"(.+?)(?:_(e32|e64|sdwa|dpp))?")
 _ENDS_BLOCK = {*control.JUMPS, "s_barrier", "s_setreg_b32", "s_setreg_imm32_b32"}

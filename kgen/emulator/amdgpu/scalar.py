@@ -16,11 +16,10 @@ _LOGIC: dict[str, Compute] = {
     "nand": lambda a, b: ~(a & b),
     "nor": lambda a, b: ~(a | b),
     "xnor": lambda a, b: ~(a ^ b),
-    "andn1": lambda a, b: ~a & b,
     "andn2": lambda a, b: a & ~b,
-    "orn1": lambda a, b: ~a | b,
     "orn2": lambda a, b: a | ~b,
 }
+_EXEC_LOGIC: dict[str, Compute] = {**_LOGIC, "andn1": lambda a, b: ~a & b, "orn1": lambda a, b: ~a | b}
 
 
 def _tested(compute: Compute) -> Compute:
@@ -82,10 +81,10 @@ def _define_sized(size: int) -> None:
 _define_sized(32)
 _define_sized(64)
 
-for _name, _logic in _LOGIC.items():
+for _name, _logic in _EXEC_LOGIC.items():
     define(f"s_{_name}_saveexec_b64", "u64 exec scc = u64 exec", partial(_save_exec, _logic))
 for _name in ("andn1", "andn2"):
-    define(f"s_{_name}_wrexec_b64", "u64 exec scc = u64 exec", partial(_write_exec, _LOGIC[_name]))
+    define(f"s_{_name}_wrexec_b64", "u64 exec scc = u64 exec", partial(_write_exec, _EXEC_LOGIC[_name]))
 
 for _name, _compare in bits.COMPARISONS.items():
     _spelling = "lg" if _name == "ne" else _name
