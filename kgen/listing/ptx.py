@@ -35,6 +35,7 @@ __all__ = ["NAME", "PtxKernel", "local_names", "reachable", "read_ptx", "variabl
 
 # `.vf32` is a research simulator's variable-precision float.
 _TYPE_ALIASES = {"vf32": "f32"}
+_LONGEST_NUMBER = 10  # Of a register, in digits.
 _PROTOTYPE_OR_ALIAS = re.compile(r"(?:\.(?:visible|weak|extern)\s*)*\.(?:entry|func|alias)\b")
 
 
@@ -98,9 +99,9 @@ class _Scope:
     def declares(self, name: str) -> bool:
         if name in self.names:
             return True
-        for end in range(len(name.rstrip("0123456789")), len(name)):
+        for end in range(max(len(name.rstrip("0123456789")), len(name) - _LONGEST_NUMBER), len(name)):
             family = self.numbered.get(name[:end])
-            if family and len(name) - end < 20 and int(name[end:]) < (family.numbered or 0):
+            if family and int(name[end:]) < (family.numbered or 0):
                 self.names[name] = _register_type(family)
                 return True
         return False

@@ -137,8 +137,10 @@ def make_variable(declared: Declaration, name: str) -> PtxVariable:
     width = TYPE_BYTES[declared.type]
     content, references = bytearray(), []
     is_opaque = declared.type.endswith("ref")
-    for index, value in _initial_values("" if is_opaque else declared.initial, declared):
-        content += bytes(index * width - len(content))
+    if declared.initial.count("{") != declared.initial.count("}"):
+        raise Malformed(f"the initial value of `{declared.name}` has unmatched braces")
+    # Unlike C, ptxas does not pad a short inner `{...}`: the values simply follow one another.
+    for value in re.findall(r"[^{},]+", "" if is_opaque else declared.initial):
         if address := _ADDRESS.fullmatch(value):
             first_byte = (integer(address["mask"] or "0xFF").bit_length() - 1) // 8
             addend = integer(address["addend"] or "0")
@@ -150,24 +152,6 @@ def make_variable(declared: Declaration, name: str) -> PtxVariable:
         raise Malformed(f"`{declared.name}` has more initial values than elements")
     size = declared.size or len(content)
     return PtxVariable(name, declared.space, size, declared.align, bytes(content), tuple(references))
-
-
-def _initial_values(text: str, declared: Declaration) -> Iterator[tuple[int, str]]:
-    """Each value with its flat index. As in C, an inner `{...}` may leave the end of its row out."""
-    shape = (*declared.shape, declared.lanes)
-    index, starts = 0, []
-    for token in re.findall(r"[{}]|[^{},]+", text):
-        if token == "{":
-            starts.append(index)
-        elif token != "}":
-            yield index, token
-            index += 1
-        elif not starts:
-            raise Malformed(f"the initial value of `{declared.name}` has a stray `}}`")
-        else:
-            index = max(index, starts.pop() + math.prod(shape[len(starts) :]))
-    if starts:
-        raise Malformed(f"the initial value of `{declared.name}` lacks a `}}`")
 
 
 def literal_bits(literal: str, type_: str) -> int:

@@ -15,7 +15,7 @@ INTEGER = re.compile(
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _COMMENT = r"//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)"
-_STRING_OR_COMMENT = re.compile(f"{_STRING}|{_COMMENT}")
+_STRING_OR_COMMENT = re.compile(f"{_STRING}?|{_COMMENT}")  # An unclosed string ends with its line.
 _PREAMBLE = re.compile(rf"(?:[\s\ufeff]++|{_COMMENT})*+")
 _VERSION = re.compile(r"^[^\S\n]*+\.version\s+\d", re.MULTILINE)
 _STATEMENT = re.compile(
@@ -110,7 +110,7 @@ def split_instruction(text: str) -> tuple[str, str, list[str]]:
     if not match:
         raise Malformed("this is not a PTX instruction")
     guard, opcode, rest = match.groups("")
-    if _ADJACENT_WORDS.search(rest):
+    if _ADJACENT_WORDS.search(rest) or (opcode in ("ret", "exit", "trap") and rest.strip()):
         raise Malformed(f"a `,` or `;` is missing from this `{opcode}`")
     rest = "".join(rest.split())
     operands = _OPERAND.findall(rest)

@@ -152,7 +152,7 @@ class Decoder:
         if operand[0] in "-.0123456789":
             value = self.constant(operand, type_)
             return lambda threads: value
-        if operand[0] == "!" and type_ is PRED:
+        if operand[0] == "!" and operand[1:] and type_ is PRED:
             positive = self.source(operand[1:], PRED)
             return lambda threads: ~positive(threads)
         if operand[0] == "{":
@@ -208,6 +208,8 @@ class Decoder:
                 return True
             if held.size > wanted.size and self.allows_wider_registers:
                 return False
+        if len(self.types) > self.types_taken:
+            raise self.unmodelled("the types")
         raise self.error(f"`{name}` is a .{held.name} register, where a .{wanted.name} is needed")
 
     def _symbol_address(self, operand: str, type_: Type) -> Reader:

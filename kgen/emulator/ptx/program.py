@@ -112,9 +112,10 @@ def _split(block: Block, line: int) -> list[Segment]:
     dead: set[str] = set()
     for statement, needed, dying in reversed(annotated):
         segments[-1].instructions += 1
+        segments[-1].line = statement.instruction.line
+
         for action in statement.actions:
             segment = segments[-1]
-            segment.line = statement.instruction.line
             if callable(action):
                 segment.steps.append(_guarded(action, statement.guard, statement.writes))
             else:

@@ -19,6 +19,7 @@ from kgen.emulator.storage import Array, Indices
 from kgen.listing.ptx_declarations import align_up
 
 _DEEPEST_CALL = 256
+_LARGEST_STACK = 512 * 1024  # For each thread, as on a GPU.
 
 # The segment and callee of each call on the way, and then the segment in the innermost routine.
 Position = tuple[int, ...]
@@ -35,6 +36,11 @@ class Frame:
         self.caller = caller
         base = align_up(caller.end, FRAME_ALIGNMENT) if caller else 0
         self.end: int = base + routine.frame_bytes
+        if self.end > _LARGEST_STACK:
+            problem = (
+                f"`{routine.scope.function.name}` needs more than {_LARGEST_STACK} bytes of local memory"
+            )
+            raise batch.finding("out of bounds", problem, routine.scope.function.line, 0)
         batch.local.reserve(self.end)
         scope = routine.scope
 

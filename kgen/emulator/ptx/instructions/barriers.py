@@ -34,7 +34,9 @@ def barrier(op: Decoder) -> Action | list[Action]:
     op.take("cta")
     mode = op.need("sync", "arrive", "red")
     operands = list(op.operands(3, 4) if mode == "red" else op.operands(1, 2))
-    reduction = _REDUCTIONS[op.need(*_REDUCTIONS)] if mode == "red" and op.take_types(1) else None
+    reduction = None
+    if mode == "red":
+        reduction = _REDUCTIONS[op.need("and", "or") if op.take_types(1)[0] is PRED else op.need("popc")]
     outputs = [op.target(operands.pop(0), op.type)] if reduction else []
     vote = op.source(operands.pop() if reduction else "0", PRED)
     number, *count = (op.source(operand, U32) for operand in operands)

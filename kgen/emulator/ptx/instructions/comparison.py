@@ -5,7 +5,7 @@ import numpy as np
 from kgen.emulator.ptx.datatypes import BITS, FLOATS, INTEGERS, PRED, TYPES
 from kgen.emulator.ptx.decoder import Decoder, instruction
 from kgen.emulator.ptx.instructions.bitwise import LOGIC
-from kgen.emulator.ptx.instructions.floating import Function, flushing
+from kgen.emulator.ptx.instructions.floating import Function, flushing, takes_ftz
 from kgen.emulator.ptx.threads import Reader, Step, Threads
 from kgen.emulator.storage import Array
 
@@ -39,7 +39,7 @@ _OF_FLOATS: dict[str, Function] = _ORDERED | {
 def _comparison(op: Decoder) -> Function:
     table = _OF_FLOATS if op.type.is_float else _OF_SIGNED if op.type.is_signed else _OF_UNSIGNED
     compare = table[op.need(*table)]
-    return flushing(compare) if op.type.is_float and op.take("ftz") else compare
+    return flushing(compare) if takes_ftz(op) else compare
 
 
 def _condition(op: Decoder) -> tuple[Reader, Function]:
@@ -73,8 +73,10 @@ def set_predicate(op: Decoder) -> Step:
 @instruction("set", f"{BITS} {INTEGERS} {FLOATS}")
 def set_value(op: Decoder) -> Step:
     result, source = op.take_types(2)
-    if source.lanes > result.lanes:
+    if source.lanes == 2 and result.name in ("u32", "s32"):
         result = TYPES["u16x2"]
+    if result.lanes != source.lanes:
+        raise op.unmodelled("the types")
     true = np.ones(1, result.dtype) if result.is_float else ~np.zeros(1, result.dtype)
     false = np.zeros_like(true)
     compare, joined = _condition(op)
@@ -93,6 +95,6 @@ def select(op: Decoder) -> Step:
 @instruction("slct", "s32 f32")
 def select_by_sign(op: Decoder) -> Step:
     result, condition = op.take_types(2)
-    compare = flushing(np.greater_equal) if op.take("ftz") else np.greater_equal
+    compare = flushing(np.greater_equal) if takes_ftz(op) else np.greater_equal
     zero = np.zeros(1, condition.dtype)
     return op.compute(lambda a, b, c: np.where(compare(c, zero), a, b), result, result, result, condition)

@@ -41,6 +41,8 @@ def convert(op: Decoder) -> Step:
     if op.take("pack"):
         return _pack(op)
     result, source = op.take_types(2)
+    if result.lanes != source.lanes and not (result.lanes == 2 and source is F32):
+        raise op.unmodelled("the types")
     op.allows_wider_registers = True
     flushes = F32 in (result, source) and bool(op.take("ftz"))
     # Whatever the ISA says, the hardware does not flush on the way to f16.
@@ -86,7 +88,9 @@ def _to_float(op: Decoder, result: Type, source: Type, flushes: bool) -> list[Fu
     if result is source and (whole := op.take(*_TO_WHOLE)):
         rounding = partial(floats.round_to_integral, mode=cast(floats.Rounding, whole[:2]))
     else:
-        mode = cast(floats.Rounding, op.take(*ROUNDINGS) or "rn")
+        is_exact = source.is_float and (result is source or result.size > source.size)
+        has_default = is_exact or {result.name, source.name} == {"f16", "bf16"}
+        mode = cast(floats.Rounding, op.take(*ROUNDINGS) or "rn" if has_default else op.need(*ROUNDINGS))
         rounding = partial(floats.convert, dtype=result.dtype, mode=mode, saturate=stays_finite)
     if flushes and result is F32 and source.is_float:
         rounding = flushing_result(rounding, (2,))
@@ -110,7 +114,9 @@ def _to_tf32(mode: str, stays_finite: bool) -> Function:
         bits = as_bits(a if mode == "rna" else canonical_nan(a))
         increment = {"rz": 0, "rna": _TF32_ULP // 2, "rn": _TF32_ULP // 2 - 1 + bits // _TF32_ULP % 2}[mode]
         rounded = np.where(a != a, bits, bits + increment) // _TF32_ULP * _TF32_ULP
-        return np.where(np.isfinite(rounded.view(np.float32)), rounded, rounded - _TF32_ULP * stays_finite)
+        return np.asarray(
+            rounded - np.uint32(_TF32_ULP * stays_finite) * ~np.isfinite(rounded.view(np.float32))
+        )
 
     return function
 

@@ -15,6 +15,7 @@ from kgen.emulator.storage import Array
 Function = Callable[..., Array]
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 
+_FLUSHABLE = (floats.F32, floats.F16)  # These can also saturate.
 _UPPER_WORD = np.uint64(0xFFFFFFFF00000000)
 _EXACT: dict[str, Function] = {
     "ex2": np.exp2,
@@ -56,6 +57,10 @@ def _then(function: Function, finish: Function) -> Function:
     return lambda *operands: finish(function(*operands))
 
 
+def takes_ftz(op: Decoder) -> bool:
+    return op.type.dtype in _FLUSHABLE and bool(op.take("ftz"))
+
+
 def flushing(function: Function) -> Function:
     return lambda *operands: function(*map(floats.flush, operands))
 
@@ -77,8 +82,8 @@ def flushing_result(function: Function, doubling: Sequence[float]) -> Function:
     return flushed
 
 
-def _arithmetic(op: Decoder, function: Function, operands: int) -> Step:
-    if op.take("ftz"):
+def _arithmetic(op: Decoder, function: Function, operands: int, flushes: bool = False) -> Step:
+    if flushes or takes_ftz(op):
         function = _then(flushing(function), floats.flush)
     return op.compute(_then(function, canonical_nan), *[op.type] * (1 + operands))
 
@@ -86,16 +91,21 @@ def _arithmetic(op: Decoder, function: Function, operands: int) -> Step:
 @instruction("add sub mul fma", FLOATS)
 @instruction("mad", "f32 f64")
 def rounded(op: Decoder) -> Step:
-    mode = cast(floats.Rounding, op.take(*ROUNDINGS) or "rn")
+    is_narrow = op.type.dtype.itemsize == 2
+    modes = ("rn",) if is_narrow else ROUNDINGS
+    has_default = op.mnemonic in ("add", "sub", "mul")
+    mode = cast(floats.Rounding, op.take(*modes) or "rn" if has_default else op.need(*modes))
     exact, doubling = _ROUNDED[op.mnemonic]
     function: Function = partial(exact, mode=mode)
-    if mode == "rn" and op.type.dtype.itemsize >= 4:
+    if mode == "rn" and not is_narrow:
         function = _NATIVE.get(op.mnemonic, function)
-    if op.take("ftz"):
+    if takes_ftz(op):
         function = flushing(flushing_result(function, doubling))
-    if clamp := op.take("sat", "relu"):
-        function = _then(function, clamp_to_unit if clamp == "sat" else rectify)
-    return _arithmetic(op, function, len(doubling))
+    if op.type.dtype in _FLUSHABLE and op.mnemonic not in ("div", "rcp", "sqrt") and op.take("sat"):
+        function = _then(function, clamp_to_unit)
+    elif is_narrow and op.mnemonic == "fma" and op.take("relu"):
+        function = _then(function, rectify)
+    return op.compute(_then(function, canonical_nan), *[op.type] * (1 + len(doubling)))
 
 
 @instruction("div", "f32 f64")
@@ -119,9 +129,10 @@ def rounded_or_approximate(op: Decoder) -> Step:
 def approximate(op: Decoder) -> Step:
     op.need("approx")
     exact = _EXACT[op.mnemonic]
-    if op.type is F64 and "ftz" in op.words:
-        return _arithmetic(op, lambda a: _upper_word(exact(_upper_word(a))), 1)
-    return _arithmetic(op, lambda a: exact(a.astype(np.float64)).astype(a.dtype), 1)
+    flushes = bool(op.take("ftz"))
+    if op.type is F64 and flushes:
+        return _arithmetic(op, lambda a: _upper_word(exact(_upper_word(a))), 1, flushes)
+    return _arithmetic(op, lambda a: exact(a.astype(np.float64)).astype(a.dtype), 1, flushes)
 
 
 def _upper_word(values: Array) -> Array:

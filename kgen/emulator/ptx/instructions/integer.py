@@ -127,6 +127,8 @@ def sum_of_absolute_difference(op: Decoder) -> Step:
 @instruction("dp4a dp2a", "u32 s32")
 def dot_product(op: Decoder) -> Step:
     first, second = op.take_types(2)
+    if first.name not in ("u32", "s32"):
+        raise op.unmodelled("the types")
     is_pair = op.mnemonic == "dp2a"
     a_part = TYPES[first.name[0] + ("16" if is_pair else "8")].dtype
     b_part = TYPES[second.name[0] + "8"].dtype

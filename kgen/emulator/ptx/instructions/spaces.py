@@ -8,7 +8,7 @@ import numpy as np
 
 from kgen.emulator.faults import Fault
 from kgen.emulator.ptx.batch import Party
-from kgen.emulator.ptx.datatypes import U64
+from kgen.emulator.ptx.datatypes import U64, as_bits
 from kgen.emulator.ptx.decoder import Decoder
 from kgen.emulator.ptx.instructions.barriers import ClusterBarrier
 from kgen.emulator.ptx.symbols import RANK_SHIFT, WINDOW_BITS, WINDOWS
@@ -79,7 +79,12 @@ class Shared(Space):
         return party.batch.shared.load(self.access(party, addresses), dtype, count)
 
     def store(self, party: Party, addresses: Array, values: Array) -> None:
-        party.batch.shared.store(self.access(party, addresses), party.spread(values))
+        addresses, values = party.spread(addresses), party.spread(values)
+        if (kept := _without_repeats(party, addresses, values)) is None:
+            party.batch.shared.store(self.access(party, addresses), values)
+        else:
+            few = Party(party.batch, party.ids[kept])
+            reporting(self.store, self, few, addresses[kept], values[kept])
 
     def atomic(
         self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array
@@ -93,6 +98,17 @@ class Shared(Space):
             offsets = np.where(offsets < 0, offsets, offsets & (1 << RANK_SHIFT) - 1)
             party.batch.state(ClusterBarrier).note_visits(party, owners, self.line)
         return Access(party.blocks, party.threads, offsets, self.line, self.align, owners)
+
+
+def _without_repeats(party: Party, addresses: Array, values: Array) -> Array | None:
+    """Which lanes to keep, if some of a warp store one value to one place. That is one store, and no race."""
+    places = party.warps << 32 | addresses.astype(np.uint32)
+    if (places[1:] > places[:-1]).all():
+        return None
+    _, first, inverse = np.unique(places, return_index=True, return_inverse=True)
+    kept: Array = (as_bits(values) != as_bits(values)[first[inverse]]).any(axis=1)
+    kept[first] = True
+    return None if kept.all() else kept
 
 
 def owners_of(party: Party, addresses: Indices) -> Indices:
