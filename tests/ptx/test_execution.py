@@ -182,3 +182,25 @@ def test_a_product_that_outlives_its_block_is_not_fused(device):
     """
     assert (run(body.format(stored="r3"), device).view(np.float32) == 2**-11 + 2**-24).all()
     assert (run(body.format(stored="r2"), device).view(np.float32) == 2**-11).all()
+
+
+def test_a_warp_may_fall_a_turn_behind_between_barriers(device):
+    # The second warp is at the top of the next turn when the first, at the bottom of this one, frees it.
+    body = """
+        mov.u32 r1, 0; setp.lt.u32 p0, t, 32;
+        again: setp.ne.and.u32 p1, r1, 0, !p0; @p1 bar.sync 1, 64;
+        bar.sync 0;
+        add.u32 r1, r1, 1; setp.lt.u32 p2, r1, 3; and.pred p3, p0, p2; @p3 bar.sync 1, 64;
+        st.global.u32 [out], r1; @p2 bra again;
+    """
+    assert (run(body, device) == 3).all()
+
+
+@pytest.mark.parametrize(("first", "total"), [("0", 256.0), ("0f00000001", 256.0), ("0f4B800000", 2.0**24)])
+def test_float_atomics_on_one_place_round_at_each_step(first, total, device):
+    body = """
+        red.global.add.f32 [total], 1.0; membar.gl; bar.sync 0;
+        ld.volatile.global.u32 r1, [total]; st.global.u32 [out], r1;
+    """
+    y = run(body, device, threads=256, module=f".global .b32 total = {first};")
+    assert (y.view(np.float32) == total).all()

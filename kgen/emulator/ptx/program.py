@@ -59,8 +59,10 @@ class Routine:
         self.parameters = [instructions.bytes_target(Decoder(end, self.scope), each.name) for each in formal]
 
     def lies_past(self, pc: int, origin: int) -> bool:
-        """Whether every way from `origin` to the routine's end leads through `pc`."""
+        """Whether every way from `origin` to the routine's end leads through `pc`, and none leads back."""
         block, start = self.segments[pc].block, self.segments[origin].block
+        if start in reach(block.successors):
+            return False
         if block is start:
             return pc > origin
         return all(each.next or each.targets for each in reach([start], avoiding=block))

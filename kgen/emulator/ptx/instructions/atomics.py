@@ -1,12 +1,13 @@
 """`atom` and `red`. Threads take their turns in order of block and thread."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kgen.emulator import floats
-from kgen.emulator.ptx.datatypes import BITS, FLOATS, Type, canonical_nan
+from kgen.emulator.ptx.datatypes import BITS, F32, F64, FLOATS, Type, canonical_nan
 from kgen.emulator.ptx.decoder import Decoder, instruction
 from kgen.emulator.ptx.instructions.bitwise import LOGIC
 from kgen.emulator.ptx.instructions.movement import memory_operands, vector_length
@@ -34,9 +35,13 @@ def _add_flushing(old: Array, value: Array) -> Array:
     return floats.flush(_add_floats(floats.flush(old), floats.flush(value)))
 
 
+def _everywhere(update: Update) -> Callable[[str], Update]:
+    return lambda space: update
+
+
 def _update(name: str, type_: Type) -> Callable[[str], Update]:
     if not type_.is_float:
-        return lambda space: _UPDATES[name]
+        return _everywhere(_UPDATES[name])
     return lambda space: _add_flushing if space == "global" and type_.name == "f32" else _add_floats
 
 
@@ -57,18 +62,17 @@ def atomic(op: Decoder) -> Step:
 
     def step(threads: Threads) -> None:
         party, start = threads.party, addresses(threads)
+        apply = partial(reporting, space.atomic, space, party)
         values = [party.spread(read(threads)).view(type_.dtype) for read in readers]
-        if len(places) > 1:  # For its checks of the whole width.
-            reporting(
-                space.atomic,
-                space,
-                party,
-                start,
-                _unchanged,
-                np.zeros(len(party.ids), f"V{count * type_.size}"),
-            )
+        chosen = update
+        if len(places) > 1:  # This checks the bounds and the alignment of the whole.
+            apply(start, _everywhere(lambda old, _: old), np.zeros(len(party.ids), f"V{count * type_.size}"))
+        elif type_ in (F32, F64) and _are_tame(values[0]):
+            cells = apply(start, _everywhere(np.bitwise_or), np.zeros(len(party.ids), type_.raw.dtype))
+            if _are_tame(cells.view(type_.dtype)):
+                chosen = _everywhere(np.add)  # Far faster when many threads add to one place.
         found = [
-            reporting(space.atomic, space, party, start + place, update, *(each[:, index] for each in values))
+            apply(start + place, chosen, *(each[:, index] for each in values))
             for index, place in enumerate(places)
         ]
         write(threads, np.stack(found, axis=1).view(type_.raw.dtype))
@@ -76,5 +80,7 @@ def atomic(op: Decoder) -> Step:
     return step
 
 
-def _unchanged(space: str) -> Update:
-    return lambda old, _: old
+def _are_tame(values: Array) -> bool:
+    """Whether no sum of such values can be subnormal or NaN."""
+    magnitudes = np.abs(values)
+    return bool(((magnitudes == 0) | (magnitudes > 2.0**-100) & (magnitudes < 2.0**100)).all())
