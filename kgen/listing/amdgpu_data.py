@@ -35,10 +35,9 @@ class Content:
 
     def append(self, directive: str, arguments: str, value_of: Callable[[str], int]) -> None:
         if directive in _TERMINATORS:
-            strings = re.findall(STRING, arguments)
-            if not strings:
+            if not re.fullmatch(rf"{STRING}(?:\s*,\s*{STRING})*", arguments):
                 raise ValueError("the string is not closed")
-            for string in strings:
+            for string in re.findall(STRING, arguments):
                 unescaped = string[1:-1].encode().decode("unicode_escape").encode("latin-1")
                 self.data += unescaped + _TERMINATORS[directive]
         elif directive in _FILLERS:

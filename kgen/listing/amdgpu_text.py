@@ -9,10 +9,11 @@ from kgen.listing.amdgpu_metadata import restore_layout
 METADATA_START = ".amdgpu_metadata"
 METADATA_END = ".end_amdgpu_metadata"
 STRING = r'"(?:[^"\\\n]|\\.)*"'
-LABEL = re.compile(rf"({SYMBOL}):\s*")
 
-_STRING_OR_COMMENT = re.compile(rf"{STRING}|(;.*|//.*|^[ \t]*#.*|/\*(?s:.*?)(?:\*/|\Z))", re.MULTILINE)
-_WORD = re.compile(rf"{STRING}\S*|\S+")
+_LABEL = re.compile(rf"({SYMBOL}):\s*")
+# A string that is never closed ends with its line, rather than be scanned again from each quote within.
+_STRING_OR_COMMENT = re.compile(rf"{STRING}?|(;.*|//.*|^[ \t]*#.*|/\*(?s:.*?)(?:\*/|\Z))", re.MULTILINE)
+_WORD = re.compile(rf"{STRING}?\S*|\S+")
 _MNEMONIC = re.compile(r"(?!flat_scratch)(?:[sv]|ds|global|flat|scratch|t?buffer|image|matrix)_\w+")
 _DIRECTIVE = re.compile(r"\.[a-z]\w*")
 _TAKES_A_SYMBOL = {
@@ -46,10 +47,11 @@ def statements(text: str) -> Iterator[tuple[int, str]]:
             if statement:
                 yield number, line.rstrip()
             continue
-        while label := LABEL.match(statement):
+        start = 0
+        while label := _LABEL.match(statement, start):
             yield number, f"{label[1]}:"
-            statement = statement[label.end() :]
-        if statement:
+            start = label.end()
+        if statement := statement[start:]:
             yield number, statement
             in_metadata = statement == METADATA_START
 

@@ -4,7 +4,6 @@ Each expression is compiled for one value a lane, for a pair a lane (packed inst
 a wave (scalar instructions).
 """
 
-import re
 from fractions import Fraction
 
 import ml_dtypes
@@ -177,19 +176,17 @@ def operands(dtype, count=COUNT):
     return values
 
 
+def source_for(name):
+    statements = (f"out[{row} * n + i] = {text};" for row, text in enumerate(expressions(name)))
+    return SOURCE.format(type=name, statements="\n".join(statements).replace("$", "__builtin_elementwise_"))
+
+
 @pytest.fixture(scope="module", params=TYPES)
 def case(request):
-    table = expressions(request.param)
-    statements = "\n".join(
-        f"out[{row} * n + i] = {re.sub(r'[$]', '__builtin_elementwise_', text)};"
-        for row, text in enumerate(table)
-    )
     with np.errstate(all="ignore"):
         values = operands(TYPES[request.param])
-        answers = {
-            text: np.asarray(function(*values)).astype(values.dtype) for text, function in table.items()
-        }
-    return SOURCE.format(type=request.param, statements=statements), values, answers
+        answers = {text: function(*values) for text, function in expressions(request.param).items()}
+    return source_for(request.param), values, answers
 
 
 @pytest.mark.parametrize("build", BUILDS)

@@ -101,6 +101,10 @@ VECTOR = [
     ("v_cvt_pk_f32_fp8 v[4:5], v1; v_sub_f32 v4, v4, v5", [0x4038], -1.0),
     ("v_cvt_scalef32_pk_f32_fp8 v[4:5], v1, v2 op_sel:[1,0,0]", [0x00380000, 9.0], 8.0),
     ("v_cvt_scalef32_pk_fp8_f32 v4, v1, v2, v3", [4.0, 8.0, 4.0], 0xAAAA4038),
+    ("v_cvt_scalef32_pk_fp8_f16 v4, v1, 2.0 op_sel:[0,0,1]", [(2, 4)], 0x4038BBBB),
+    ("v_cvt_scalef32_pk_f16_fp8 v4, v1, 2.0", [0x4038], (2, 4)),
+    ("v_trig_preop_f64 v[4:5], 1.0, 0", [], 0x6DC9C882),  # 2/pi is 0x3fe45f306dc9c882a53f84eafa3ea69b...
+    ("v_trig_preop_f64 v[4:5], 1.0, 1; v_mov_b32 v4, v5", [], 0x3C94A7F0),
     ("v_fma_f16 v4, v1, v2, v2 op_sel:[1,0,0,0]", [(1, 2), (3, 4)], 0xAAAA4880),
     ("v_fma_f16 v4, v1, v2, v2 op_sel:[0,1,0,1]", [(1, 2), (3, 4)], 0x4700BBBB),
     ("v_fma_legacy_f16 v4, v1, v2, v2", [(1, 2), (3, 4)], (6, 0)),
@@ -113,6 +117,7 @@ VECTOR = [
     ("v_fma_mixhi_f16 v4, v1, v2, 1.0", [2.0, 3.0], 0x4700BBBB),
     ("v_fma_mixlo_f16 v4, v1, v2, 0", [-0.0, 3.0], 0xAAAA0000),
     ("v_dot2_f32_f16 v4, v1, v2, v3", [(1, 2), (3, 4), 0.5], 11.5),
+    ("v_dot2_f32_f16 v4, v1, 2.0, 0", [(3, 5)], 6.0),
     ("v_dot2_f32_bf16 v4, v1, v1, v2", [0x40004040, 0.5], 13.5),
     ("v_dot4_i32_i8 v4, v1, v2, v3", [0xFF020304, 0x05FF0102, 100], 104),
     ("v_dot8_u32_u4 v4, v1, v1, 1", [0xF0000021], 231),
@@ -208,6 +213,8 @@ SCALAR = [  # With the result in s20, and SCC, which starts clear.
 FILLED = "ds_write_b64 v10, v[2:3]; "
 STORED = "global_store_dwordx2 v10, v[2:3], s[4:5]; "
 COPIED = "s_mov_b32 m0, 64; global_load_lds_dword v10, s[4:5] offset:4; s_waitcnt vmcnt(0); "
+BUFFER = "s_mov_b64 s[24:25], s[4:5]; s_movk_i32 s26, 72; s_mov_b32 s27, 0x27000; "
+RELOAD = "global_load_dword v4, v10, s[4:5]"
 MEMORY = [
     (FILLED + "ds_read_i8 v4, v10 offset:5", [0, 0, 0x8000], -128),
     (FILLED + "ds_read_u16_d16_hi v4, v10 offset:2", [0, 0x12340000], 0x12340000),
@@ -221,6 +228,9 @@ MEMORY = [
     (FILLED + "ds_add_rtn_u32 v4, v1, v3", [0, 100, 2], 100 + 2 * LANE),
     (STORED + "global_load_sbyte_d16 v4, v10, s[4:5]", [0, 0x80], 0xFF80),
     (STORED + "global_atomic_umin v10, v1, s[4:5]; global_atomic_swap v4, v10, v1, s[4:5] sc0", [3, -1], 3),
+    (STORED + BUFFER + "buffer_atomic_cmpswap v[2:3], v10, s[24:27], 0 offen; " + RELOAD, [0, 5, 6], 5),
+    (STORED + BUFFER + "buffer_atomic_add v4, v10, s[24:27], 0 offen sc0", [0, 5], np.where(LANE < 9, 5, 0)),
+    (STORED + "global_atomic_cmpswap_x2 v10, v[0:3], s[4:5]; " + RELOAD, [0, 5, 6], LANE),
     (STORED + COPIED + "v_lshlrev_b32 v1, 2, v0; ds_read_b32 v4, v1 offset:68", [0, 1, 2], 2),
 ]
 
@@ -250,6 +260,13 @@ def test_gfx942_has_its_own_fp8():
 def test_mad_rounds_twice_and_flushes():
     check(outcome("v_mad_f32 v4, v1, v1, -1.0", 1 + 2.0**-13, chip="gfx906")[0], 2.0**-12)
     check(outcome("v_mad_f32 v4, v1, 1.0, v1", TINY, chip="gfx906")[0], 0.0)
+
+
+def test_preloaded_arguments_skip_the_trap_of_older_compilers():
+    body = "s_trap 2\n.fill 63, 4, 0xbf800000\nv_mov_b32 v1, 9\nglobal_store_dword v0, v1, s[2:3]"
+    out = np.zeros(1, np.int32)
+    run(assembled(body, user_sgpr_kernarg_preload_length=2), "k", out, block=1)
+    assert out[0] == 9
 
 
 def test_an_f64_reciprocal_needs_refining():

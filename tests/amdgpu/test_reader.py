@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from kgen.errors import KgenError
 from kgen.listing.amdgpu import read_amdgpu
 from kgen.listing.amdgpu_expression import evaluate
 from kgen.listing.model import Instruction, Label, Parameter
-from tests.amdgpu.harness import HERE, assembled, assembly, clang, compiled
+from tests.amdgpu.harness import HERE, assembled, assembly, clang, compiled, run
 from tests.support import tool
 
 PROGRAMS = (HERE / "programs.hip").read_text()
@@ -67,6 +68,23 @@ def test_resources_agree_with_the_assembler(build):
     assert listing.kernels["spill"].resources.spills > 0
 
 
+def test_what_llvmlite_writes_reads_and_runs():
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple("amdgcn-amd-amdhsa").create_target_machine(cpu="gfx942")
+    module = llvm.parse_assembly(
+        """target triple = "amdgcn-amd-amdhsa"
+        define amdgpu_kernel void @fill(ptr addrspace(1) %y, i16 %n) {
+          store i16 %n, ptr addrspace(1) %y
+          ret void
+        }"""
+    )
+    listing, y = read_amdgpu(machine.emit_assembly(module), "fill.s"), np.zeros(2, np.int16)
+    assert [each.name for each in listing.kernels["fill"].parameters] == ["y", "n"]
+    run(listing, "fill", y, np.int16(-7))
+    assert y.tolist() == [-7, 0]
+
+
 def test_debug_lines_change_no_code():
     plain, debug = (compiled(SMALL, f"gfx950 -O0 {flag}", "cl") for flag in ("", "-gline-tables-only"))
     assert plain == debug
@@ -111,7 +129,8 @@ def test_spellings_by_hand():
 @pytest.mark.parametrize(
     "expression",
     ["1+2&4", "-7/2*3%4", "1<<4|3", "~0>>60", "(3>2)+!5", "010+0x10", "max(1,5,3)", "or(0,4)", "or(1,2)&3",
-     "alignto(9,4)", "totalnumvgprs(3,5)", "totalnumvgprs(0,5)", "max(9+extrasgprs(1,0,0),1,0)-extrasgprs(1,0,0)", "1||0&&0"],
+     "alignto(9,4)", "totalnumvgprs(3,5)", "totalnumvgprs(0,5)",
+     "max(9+extrasgprs(1,0,0),1,0)-extrasgprs(1,0,0)", "1||0&&0"],
 )  # fmt: skip
 def test_expressions_agree_with_the_assembler(expression):
     command = [tool("llvm-mc-22"), "-triple=amdgcn-amd-amdhsa", "-mcpu=gfx942"]
@@ -131,6 +150,7 @@ def test_expressions_agree_with_the_assembler(expression):
         (".rept 4", "does not expand `.rept`", 1),
         (".size k, 0", "in no function", 2),
         ('.amdgcn_target "amdgcn-amd-amdhsa--gfx1100"', "not a chip of the gfx9 family", 1),
+        ('.type x,@object\nx: .ascii "a\\"', "the string is not closed", 2),
         (".type x,@object\nx: .zero 1<<40", "over the limit", 2),
     ],
 )

@@ -1,4 +1,4 @@
-"""Loads, stores and atomics, for every kind of memory."""
+"""Loads and stores, for every kind of memory."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,25 +6,22 @@ from functools import partial
 
 import numpy as np
 
-from kgen.emulator import floats
-from kgen.emulator.amdgpu import bits
 from kgen.emulator.amdgpu.addressing import ADDRESSING, Route
 from kgen.emulator.amdgpu.chips import Type, Unmodelled
 from kgen.emulator.amdgpu.counters import Counter, Request
-from kgen.emulator.amdgpu.decoder import TYPES, Decoder, as_type
+from kgen.emulator.amdgpu.decoder import Decoder
 from kgen.emulator.amdgpu.lanes import LANE, WAVE, Lanes
 from kgen.emulator.amdgpu.lds import Transfer, Write
 from kgen.emulator.amdgpu.spaces import Space
-from kgen.emulator.amdgpu.table import DECODERS, Compute, decodes
+from kgen.emulator.amdgpu.table import DECODERS, decodes
 from kgen.emulator.amdgpu.waves import M0, Step, Waves
-from kgen.emulator.storage import Array
 
 _CACHE_POLICIES = ("glc", "slc", "scc", "sc0", "sc1", "nt")
-_WORD = np.dtype(np.uint32)
+WORD = np.dtype(np.uint32)
 
 
 @dataclass(frozen=True)
-class _Data:
+class Data:
     """What one lane moves."""
 
     dtype: Type
@@ -36,12 +33,12 @@ class _Data:
         return self.dtype.itemsize * self.count
 
 
-def _route(decoder: Decoder, operands: Sequence[str], offset: int, data: _Data) -> Route:
+def route_for(decoder: Decoder, operands: Sequence[str], offset: int, data: Data) -> Route:
     addressing, _ = ADDRESSING[decoder.opcode.partition("_")[0]]
     return addressing(decoder, operands, offset, data.dtype.itemsize, data.count)
 
 
-def _split_operands(decoder: Decoder, results: int, values: int) -> tuple[Sequence[str], ...]:
+def split_operands(decoder: Decoder, results: int, values: int) -> tuple[Sequence[str], ...]:
     """The results, the address operands and the values, from the order in which each family writes them."""
     family = decoder.opcode.partition("_")[0]
     if family != "ds":
@@ -56,7 +53,7 @@ def _split_operands(decoder: Decoder, results: int, values: int) -> tuple[Sequen
     return operands[:results], [vector, *rest[values:]], rest[:values]
 
 
-def _issue(
+def issue(
     waves: Waves, parts: Sequence[tuple[Space, Transfer]], flat: bool, filled: int, written: int
 ) -> None:
     """`written` is the width of a write, or 0. A flat access that reaches LDS may end out of order."""
@@ -68,9 +65,9 @@ def _issue(
     waves.issue(counters, Request(waves.line, filled, not (flat and in_lds), write))
 
 
-def _load(decoder: Decoder, data: _Data, offsets: Sequence[int]) -> Step:
-    [destination], address, _ = _split_operands(decoder, 1, 0)
-    routes = [_route(decoder, address, offset, data) for offset in offsets]
+def _load(decoder: Decoder, data: Data, offsets: Sequence[int]) -> Step:
+    [destination], address, _ = split_operands(decoder, 1, 0)
+    routes = [route_for(decoder, address, offset, data) for offset in offsets]
     registers = decoder.registers(destination, data.count * len(offsets), vector=True, loaded=True)
     starts = range(registers.rows.start, registers.rows.stop, data.count)
     flat, keeps_half = decoder.opcode.startswith("flat"), decoder.chip.d16_keeps_half
@@ -85,14 +82,14 @@ def _load(decoder: Decoder, data: _Data, offsets: Sequence[int]) -> Step:
                     values = values.astype(np.uint16).astype(np.uint32) << data.half
                     values |= transfer.lanes.take(rows) & 0xFFFF0000 >> data.half if keeps_half else 0
                 transfer.lanes.put(rows, values)
-        _issue(waves, routed[0], flat, registers.bits, 0)
+        issue(waves, routed[0], flat, registers.bits, 0)
 
     return step
 
 
-def _store(decoder: Decoder, data: _Data, offsets: Sequence[int]) -> Step:
-    _, address, values = _split_operands(decoder, 0, len(offsets))
-    routes = [_route(decoder, address, offset, data) for offset in offsets]
+def _store(decoder: Decoder, data: Data, offsets: Sequence[int]) -> Step:
+    _, address, values = split_operands(decoder, 0, len(offsets))
+    routes = [route_for(decoder, address, offset, data) for offset in offsets]
     sources = [decoder.registers(text, data.count, vector=True).rows for text in values]
     flat = decoder.opcode.startswith("flat")
 
@@ -103,20 +100,20 @@ def _store(decoder: Decoder, data: _Data, offsets: Sequence[int]) -> Step:
                 words = transfer.lanes.take(waves.v[rows])
                 space.store(transfer, (words >> 16 if data.half else words).astype(data.dtype, copy=False))
                 parts.append((space, transfer))
-        _issue(waves, parts, flat, 0, data.width)
+        issue(waves, parts, flat, 0, data.width)
 
     return step
 
 
-def _copy_to_lds(decoder: Decoder, data: _Data, offset: int) -> Step:
+def _copy_to_lds(decoder: Decoder, data: Data, offset: int) -> Step:
     """Each lane's data lands at M0, plus the offset, plus a slot of one word or four for each lane below."""
     if data.half is not None:
         raise Unmodelled("the modifier `lds`")
-    route = _route(decoder, _split_operands(decoder, 0, 0)[1], offset, data)
+    route = route_for(decoder, split_operands(decoder, 0, 0)[1], offset, data)
     slots = LANE * (4 if data.count == 1 else 16) + offset % 2**32
 
     def step(waves: Waves) -> None:
-        loaded = np.empty((data.count, *waves.enabled.shape), _WORD)
+        loaded = np.empty((data.count, *waves.enabled.shape), WORD)
         for space, transfer in route(waves):
             transfer.lanes.put(loaded, space.load(transfer, data.dtype, data.count))
         target = Transfer(waves.active, waves.active.pick((waves.s[M0] & 0x3FFFF) + slots), waves.line)
@@ -126,23 +123,23 @@ def _copy_to_lds(decoder: Decoder, data: _Data, offset: int) -> Step:
     return step
 
 
-def _decode_load(data: _Data, decoder: Decoder) -> Step:
+def _decode_load(data: Data, decoder: Decoder) -> Step:
     offset = decoder.number("offset")
     if "_lds_" in decoder.opcode or (decoder.opcode.startswith("buffer") and decoder.flag("lds")):
         return _copy_to_lds(decoder, data, offset)
     return _load(decoder, data, [offset])
 
 
-def _decode_store(data: _Data, decoder: Decoder) -> Step:
+def _decode_store(data: Data, decoder: Decoder) -> Step:
     return _store(decoder, data, [decoder.number("offset")])
 
 
-def _decode_pair(data: _Data, stride: int, decoder: Decoder) -> Step:
+def _decode_pair(data: Data, stride: int, decoder: Decoder) -> Step:
     offsets = [decoder.number(name) * stride * data.width for name in ("offset0", "offset1")]
     return (_load if "read" in decoder.opcode else _store)(decoder, data, offsets)
 
 
-def _declare(verb: str, ds_name: str, name: str, data: _Data) -> None:
+def _declare(verb: str, ds_name: str, name: str, data: Data) -> None:
     decode = partial(_decode_load if verb == "load" else _decode_store, data)
     DECODERS[f"ds_{'read' if verb == 'load' else 'write'}_{ds_name}"] = decode
     for family in ("global", "flat", "scratch", "buffer"):
@@ -153,24 +150,24 @@ def _declare(verb: str, ds_name: str, name: str, data: _Data) -> None:
 
 for _count in (1, 2, 3, 4):
     for _verb in ("load", "store"):
-        _declare(_verb, f"b{32 * _count}", f"dwordx{_count}".removesuffix("x1"), _Data(_WORD, _count))
+        _declare(_verb, f"b{32 * _count}", f"dwordx{_count}".removesuffix("x1"), Data(WORD, _count))
 for _ds_name, _name, _code in (
     ("u8", "ubyte", "u1"),
     ("i8", "sbyte", "i1"),
     ("u16", "ushort", "u2"),
     ("i16", "sshort", "i2"),
 ):
-    _declare("load", _ds_name, _name, _Data(np.dtype(_code)))
+    _declare("load", _ds_name, _name, Data(np.dtype(_code)))
 for _ds_name, _name, _code in (("u8", "ubyte", "u1"), ("i8", "sbyte", "i1"), ("u16", "short", "u2")):
-    _declare("load", f"{_ds_name}_d16", f"{_name}_d16", _Data(np.dtype(_code), half=0))
-    _declare("load", f"{_ds_name}_d16_hi", f"{_name}_d16_hi", _Data(np.dtype(_code), half=16))
+    _declare("load", f"{_ds_name}_d16", f"{_name}_d16", Data(np.dtype(_code), half=0))
+    _declare("load", f"{_ds_name}_d16_hi", f"{_name}_d16_hi", Data(np.dtype(_code), half=16))
 for _ds_name, _name, _code in (("b8", "byte", "u1"), ("b16", "short", "u2")):
-    _declare("store", _ds_name, _name, _Data(np.dtype(_code)))
-    _declare("store", f"{_ds_name}_d16_hi", f"{_name}_d16_hi", _Data(np.dtype(_code), half=16))
+    _declare("store", _ds_name, _name, Data(np.dtype(_code)))
+    _declare("store", f"{_ds_name}_d16_hi", f"{_name}_d16_hi", Data(np.dtype(_code), half=16))
 for _verb in ("read", "write"):
     for _count in (1, 2):
-        DECODERS[f"ds_{_verb}2_b{32 * _count}"] = partial(_decode_pair, _Data(_WORD, _count), 1)
-        DECODERS[f"ds_{_verb}2st64_b{32 * _count}"] = partial(_decode_pair, _Data(_WORD, _count), 64)
+        DECODERS[f"ds_{_verb}2_b{32 * _count}"] = partial(_decode_pair, Data(WORD, _count), 1)
+        DECODERS[f"ds_{_verb}2st64_b{32 * _count}"] = partial(_decode_pair, Data(WORD, _count), 64)
 
 
 @decodes("s_load_dword s_load_dwordx2 s_load_dwordx4 s_load_dwordx8 s_load_dwordx16")
@@ -186,7 +183,7 @@ def _scalar_load(decoder: Decoder) -> Step:
     def step(waves: Waves) -> None:
         addresses = (read_base(waves).view(np.int64) + (read_index(waves).astype(np.int64) + offset))[:, 0]
         with Lanes(waves.ids, np.arange(0, len(addresses) * WAVE, WAVE)):
-            values = waves.spaces.device.memory.load(addresses, _WORD, count, align=4)
+            values = waves.spaces.device.memory.load(addresses, WORD, count, align=4)
         waves.scalars[:, registers.first : registers.first + count] = values
         waves.issue(("lgkmcnt",), Request(waves.line, registers.bits, in_order=False))
 
@@ -198,92 +195,3 @@ def _cache_control(decoder: Decoder) -> Step:
     decoder.operands(0)
     decoder.flag(*_CACHE_POLICIES)
     return lambda waves: waves.issue(("vmcnt",), Request(waves.line))
-
-
-def _add_halves(dtype: Type, old: Array, value: Array) -> Array:
-    return bits.join_halves(
-        *(floats.add(as_type(old >> at, dtype), as_type(value >> at, dtype)) for at in (0, 16))
-    )
-
-
-def _exchange_if_equal(old: Array, expected: Array, new: Array) -> Array:
-    return np.where(old == expected, new, old)
-
-
-def _add_flushing(old: Array, value: Array) -> Array:
-    return floats.flush(floats.flush(old) + floats.flush(value))
-
-
-def _decode_atomic(kind: str, update: Compute, decoder: Decoder) -> Step:
-    in_lds, dtype = decoder.opcode.startswith("ds"), TYPES[kind]
-    words, compares = dtype.itemsize // 4, update is _exchange_if_equal
-    returns = "_rtn_" in decoder.opcode if in_lds else decoder.flag("glc", "sc0")
-    results, address, values = _split_operands(decoder, returns, 2 if compares and in_lds else 1)
-    route = _route(decoder, address, decoder.number("offset"), _Data(dtype))
-    sources = [
-        decoder.registers(text, words * (1 + (compares and not in_lds)), vector=True).rows for text in values
-    ]
-    first = sources[0].start
-    if compares and not in_lds:  # One run of registers holds the new value and then the expected one.
-        sources = [slice(first + words, first + 2 * words), slice(first, first + words)]
-    filled, rows = 0, slice(first, first + words)
-    if returns:
-        count = words * (1 + (compares and decoder.opcode.startswith("buffer")))
-        registers = decoder.registers(results[0], count, vector=True, loaded=True)
-        filled, rows = registers.bits, slice(registers.rows.start, registers.rows.start + words)
-    if kind == "f32" and update is np.add:
-        update = (
-            _add_flushing
-            if (decoder.mode.flushes_results(dtype) if in_lds else decoder.chip.atomics_flush)
-            else update
-        )
-    flat = decoder.opcode.startswith("flat")
-
-    def step(waves: Waves) -> None:
-        parts = route(waves)
-        for space, transfer in parts:
-            operands = [
-                np.ascontiguousarray(transfer.lanes.take(waves.v[each])).view(dtype)[:, 0] for each in sources
-            ]
-            old = space.atomic(transfer, update, *operands)
-            if returns:
-                transfer.lanes.put(waves.v[rows], old.view(_WORD).reshape(-1, words))
-        _issue(waves, parts, flat, filled, dtype.itemsize)
-
-    return step
-
-
-# The name in LDS, the letter of its type there, and the name elsewhere.
-_INTEGER_ATOMICS: dict[tuple[str, str, str], Compute] = {
-    ("add", "u", "add"): np.add,
-    ("sub", "u", "sub"): np.subtract,
-    ("min", "i", "smin"): np.minimum,
-    ("min", "u", "umin"): np.minimum,
-    ("max", "i", "smax"): np.maximum,
-    ("max", "u", "umax"): np.maximum,
-    ("and", "b", "and"): np.bitwise_and,
-    ("or", "b", "or"): np.bitwise_or,
-    ("xor", "b", "xor"): np.bitwise_xor,
-    ("inc", "u", "inc"): lambda old, limit: np.where(old >= limit, 0, old + 1),
-    ("dec", "u", "dec"): lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-    ("wrxchg", "b", "swap"): lambda old, new: new,
-    ("cmpst", "b", "cmpswap"): _exchange_if_equal,
-}
-
-
-def _declare_atomic(ds_name: str, ds_type: str, name: str, kind: str, update: Compute) -> None:
-    names = [f"ds_{ds_name}_rtn_{ds_type}"]
-    if ds_name != "wrxchg":
-        names.append(f"ds_{ds_name}_{ds_type}")
-    if name not in ("min_f32", "max_f32"):
-        names += [f"{family}_atomic_{name}" for family in ("global", "flat", "buffer")]
-    DECODERS.update(dict.fromkeys(names, partial(_decode_atomic, kind, update)))
-
-
-for _size, _suffix in ((32, ""), (64, "_x2")):
-    for (_ds_name, _letter, _name), _update in _INTEGER_ATOMICS.items():
-        _declare_atomic(_ds_name, f"{_letter}{_size}", _name + _suffix, f"{_letter}{_size}", _update)
-    for _name, _update in (("add", np.add), ("min", np.fmin), ("max", np.fmax)):
-        _declare_atomic(_name, f"f{_size}", f"{_name}_f{_size}", f"f{_size}", _update)
-for _name, _dtype in (("f16", floats.F16), ("bf16", floats.BF16)):
-    _declare_atomic("pk_add", _name, f"pk_add_{_name}", "u32", partial(_add_halves, _dtype))

@@ -147,9 +147,8 @@ class Batch:
 
     def _finding(self, kind: str, problem: str, line: int, thread: int) -> Finding:
         block, thread = divmod(thread, self._width * WAVE)
-        thread = min(
-            thread, math.prod(self._launch.block) - 1
-        )  # A kernel can switch on lanes past its block.
+        # A kernel can switch on lanes past the end of its block.
+        thread = min(thread, math.prod(self._launch.block) - 1)
         listing = self._program.listing
         return finding(
             kind, problem, listing, self._launch, line=line, block=self._blocks[block], thread=thread

@@ -7,7 +7,7 @@ import numpy as np
 from kgen.emulator import floats
 from kgen.emulator.amdgpu import bits
 from kgen.emulator.amdgpu.chips import Type, Unmodelled
-from kgen.emulator.amdgpu.decoder import TYPES, Decoder, join_words
+from kgen.emulator.amdgpu.decoder import TYPES, Decoder, as_bits, as_type, join_words
 from kgen.emulator.amdgpu.floating import rounded
 from kgen.emulator.amdgpu.table import Compute, Configured, define
 from kgen.emulator.floats import BF16, F16, F32
@@ -42,17 +42,17 @@ def _from_fp8(decoder: Decoder) -> Compute:
     return lambda a: values[a & 0xFF]
 
 
-def _pair_from_fp8(decoder: Decoder) -> Compute:
-    widen = _from_fp8(decoder)
+def _pair_from_fp8(dtype: Type, decoder: Decoder) -> Compute:
+    widen, join = _from_fp8(decoder), join_words if dtype == F32 else bits.join_halves
 
     def convert(a: Array, scale: Array | None = None) -> Array:
         factor = 1 if scale is None else _scale_of(scale)
-        return join_words(*((widen(byte) * factor).astype(F32).view(np.uint32) for byte in (a, a >> 8)))
+        return join(*(as_bits(widen(byte) * factor, dtype) for byte in (a, a >> 8)))
 
     return convert
 
 
-def pair_to_fp8(decoder: Decoder) -> Compute:
+def _pair_to_fp8(decoder: Decoder) -> Compute:
     dtype = _fp8_format(decoder)
     plain = partial(floats.convert, dtype=dtype)
     saturates = decoder.mode.saturates_narrow
@@ -66,6 +66,11 @@ def pair_to_fp8(decoder: Decoder) -> Compute:
         return np.asarray(narrow(a / factor) | narrow(b / factor) << 8)
 
     return convert
+
+
+def _halves_to_fp8(dtype: Type, decoder: Decoder) -> Compute:
+    convert = _pair_to_fp8(decoder)
+    return lambda a, scale: convert(*(as_type(a >> at, dtype).astype(F32) for at in (0, 16)), scale)
 
 
 for _real, _wholes in (("f16", "i16 u16"), ("f32", "i32 u32"), ("f64", "i32 u32")):
@@ -88,7 +93,13 @@ define("v_cvt_pkrtz_f16_f32", "u32 = f32 f32", _pack(partial(floats.convert, dty
 define("v_cvt_pk_bf16_f32", "u32 = f32 f32", _pack(partial(np.asarray, dtype=BF16)))
 for _name in ("fp8", "bf8"):
     define(f"v_cvt_f32_{_name}", "f32 = u32", Configured(_from_fp8))
-    define(f"v_cvt_pk_f32_{_name}", "u64 = u16", Configured(_pair_from_fp8))
-    define(f"v_cvt_scalef32_pk_f32_{_name}", "u64 = u16 u32", Configured(_pair_from_fp8))
-    define(f"v_cvt_pk_{_name}_f32", "u16 = f32 f32", Configured(pair_to_fp8), keeps_half=True)
-    define(f"v_cvt_scalef32_pk_{_name}_f32", "u16 = f32 f32 u32", Configured(pair_to_fp8), keeps_half=True)
+    define(f"v_cvt_pk_f32_{_name}", "u64 = u16", Configured(partial(_pair_from_fp8, F32)))
+    define(f"v_cvt_scalef32_pk_f32_{_name}", "u64 = u16 u32", Configured(partial(_pair_from_fp8, F32)))
+    define(f"v_cvt_pk_{_name}_f32", "u16 = f32 f32", Configured(_pair_to_fp8), keeps_half=True)
+    define(f"v_cvt_scalef32_pk_{_name}_f32", "u16 = f32 f32 u32", Configured(_pair_to_fp8), keeps_half=True)
+    for _half, _dtype in (("f16", F16), ("bf16", BF16)):
+        _widen, _pack_bytes = (
+            Configured(partial(build, _dtype)) for build in (_pair_from_fp8, _halves_to_fp8)
+        )
+        define(f"v_cvt_scalef32_pk_{_half}_{_name}", "u32 = u16 u32", _widen)
+        define(f"v_cvt_scalef32_pk_{_name}_{_half}", f"u16 = pk_{_half}x2 u32", _pack_bytes, keeps_half=True)

@@ -22,7 +22,7 @@ TYPES: dict[str, Type] = {
     f"{kind}{bits}": np.dtype(f"{'u' if kind == 'b' else kind}{bits // 8}")
     for kind in "uifb"
     for bits in (16, 32, 64)
-} | {"bf16": np.dtype(np.uint16)}
+} | {"bf16": np.dtype(np.uint16), "pk_f16x2": np.dtype(np.uint32), "pk_bf16x2": np.dtype(np.uint32)}
 BITS = {size: TYPES[f"u{8 * size}"] for size in (2, 4, 8)}
 
 _REGISTER = re.compile(r"([sva])(?:(\d+)|\[(\d+):(\d+)\])")
@@ -85,7 +85,7 @@ def constant_bits(text: str, kind: str) -> int:
     if text in _APERTURES and size == 8:
         return _APERTURES[text]
     if _FLOAT.fullmatch(text):
-        form = {"f16": floats.F16, "b16": floats.F16, "bf16": floats.BF16}.get(kind, floats.F32)
+        form = floats.BF16 if "bf16" in kind else floats.F16 if "f16" in kind or kind == "b16" else floats.F32
         value = np.array(float(text), floats.F64 if size == 8 else form)
         return int(value.view(BITS[value.itemsize]))
     number = integer(text)

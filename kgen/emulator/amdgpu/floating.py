@@ -1,7 +1,7 @@
 """Vector floating-point arithmetic."""
 
 import operator
-from functools import partial, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _APPROXIMATED: dict[str, Compute] = {
     "log": np.log2,
 }
 _F64_APPROXIMATION_STEPS = 2.0**24
+_TWO_OVER_PI_BITS = 1201
 
 
 def rounded(dtype: Type, compute: Compute, nearest: Compute | None = None) -> Configured:
@@ -147,6 +148,28 @@ def _sine(quarter_turns: int, turns: Array) -> Array:
     return np.where((wide == 0) & (quarter_turns == 0), wide, np.sin(2 * np.pi * angle))
 
 
+@cache
+def _two_over_pi() -> int:
+    """Its first bits after the point, by Machin's formula."""
+    one = 1 << _TWO_OVER_PI_BITS + 64
+
+    def arccotangent(n: int) -> int:
+        return sum(
+            (-1) ** k * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(_TWO_OVER_PI_BITS // 4)
+        )
+
+    return (2 * one << _TWO_OVER_PI_BITS) // (16 * arccotangent(5) - 4 * arccotangent(239))
+
+
+def _segment_of_two_over_pi(bits: Array, segment: Array) -> Array:
+    """53 of its bits, starting further on for a large argument, whose product with the rest is whole."""
+    exponent = (bits >> 52 & 0x7FF).astype(np.int64)
+    skipped = 53 * (segment & 31) + np.maximum(exponent - 1077, 0)
+    shifts, which = np.unique(skipped, return_inverse=True)
+    digits = [(_two_over_pi() << shift + 53 >> _TWO_OVER_PI_BITS) % 2**53 for shift in shifts.tolist()]
+    return np.asarray(np.ldexp(np.array(digits, F64)[which], 128 * (exponent >= 1968) - 53 - skipped))
+
+
 def _unfused(a: Array, b: Array, c: Array) -> Array:
     flush = floats.flush
     return flush(flush(flush(a) * flush(b)) + flush(c))
@@ -213,8 +236,8 @@ for _t in ("f16", "f32"):
 for _t in ("f32", "f64"):
     define(f"v_fmac_{_t}", f"{_t} = {_t} {_t} {_t}@0", rounded(TYPES[_t], floats.fma))
 for _t, _dtype in (("f16", F16), ("bf16", BF16)):
-    define(f"v_dot2_f32_{_t}", "f32 = u32 u32 f32", partial(_dot, _dtype))
-    define(f"v_dot2c_f32_{_t}", "f32 = u32 u32 f32@0", partial(_dot, _dtype))
+    define(f"v_dot2_f32_{_t}", f"f32 = pk_{_t}x2 pk_{_t}x2 f32", partial(_dot, _dtype))
+    define(f"v_dot2c_f32_{_t}", f"f32 = pk_{_t}x2 pk_{_t}x2 f32@0", partial(_dot, _dtype))
 define("v_fmaak_f32 v_fmamk_f32", "f32 = f32 f32 f32", rounded(F32, floats.fma))
 define("v_fma_legacy_f16", "f16 = f16 f16 f16", rounded(F16, floats.fma))
 define("v_mad_legacy_f16", "f16 = f16 f16 f16", nearest_only(F16, _unfused))
@@ -222,3 +245,4 @@ define("v_mul_legacy_f32", "f32 = f32 f32", nearest_only(F32, _zero_wins))
 define("v_minimum3_f32", "f32 = f32 f32 f32", _of_three(partial(_extreme, np.minimum, operator.or_, True)))
 define("v_maximum3_f32", "f32 = f32 f32 f32", _of_three(partial(_extreme, np.maximum, operator.and_, True)))
 define("v_rcp_iflag_f32", "f32 = f32", partial(_approximate, np.reciprocal))
+define("v_trig_preop_f64", "f64 = b64 u32", _segment_of_two_over_pi)

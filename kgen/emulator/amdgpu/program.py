@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from kgen.emulator.amdgpu import (
     access,
+    atomics,
     control,
     conversions,
     crosslane,
@@ -27,7 +28,7 @@ from kgen.listing.amdgpu_expression import SYMBOL
 from kgen.listing.model import Instruction, Kernel, Label, Listing
 
 # Importing these fills the table.
-INSTRUCTION_SETS = (access, control, conversions, crosslane, division, integer, packed, scalar)
+INSTRUCTION_SETS = (access, atomics, control, conversions, crosslane, division, integer, packed, scalar)
 
 _FORM = re.compile(r"(.+?)(?:_(e32|e64|sdwa|dpp))?")
 _ENDS_BLOCK = {*control.JUMPS, "s_barrier", "s_setreg_b32", "s_setreg_imm32_b32"}
@@ -59,18 +60,14 @@ class Program:
         self._blocks: dict[tuple[int, int], Block] = {}
         self._named = 0  # A bit for each register that any instruction names.
         self._allocated = self._allocated_registers()
-        for start in sorted(
-            self._starts
-        ):  # Now, so that what is not modelled is refused before anything runs.
+        for start in sorted(self._starts):  # What is not modelled is refused before anything runs.
             self.block(start, self.mode)
 
         opcodes = {each.opcode for each in self.instructions}
         self.has_barriers = "s_barrier" in opcodes
         self.vector_registers = max(self._named.bit_length() - SCALARS, 3)
         if "s_set_gpr_idx_on" in opcodes:
-            self.vector_registers = max(
-                self.vector_registers, (self._allocated >> SCALARS & 2**VGPRS - 1).bit_length()
-            )
+            self.vector_registers = max(self.vector_registers, VGPRS)
         self.alignment = idioms.least_alignment(self.instructions)
         self.atomic_reads = idioms.atomic_reads(self.instructions)
         # Older compilers put a trap where firmware that preloads arguments never starts.

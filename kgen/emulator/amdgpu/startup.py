@@ -78,9 +78,8 @@ class Dispatch:
             hidden[f"block_count_{axis}"] = struct.pack("<I", blocks)
             hidden[f"group_size_{axis}"] = struct.pack("<H", threads)
         for name, place in kernel.directives.items():
-            if name.startswith(
-                ".hidden_"
-            ):  # The rest are zero: remainders, offsets, and the runtime's services.
+            if name.startswith(".hidden_"):
+                # The rest are zero: remainders, offsets, and the runtime's services.
                 unused = bytes(2 if "remainder" in name else 8)
                 values.append((int(place), hidden.get(name.removeprefix(".hidden_"), unused)))
         size = max([1, self._setting("kernarg_size"), *(offset + len(value) for offset, value in values)])
