@@ -57,9 +57,7 @@ def measure(label: str, text: str, folder: Path) -> None:
             sys.exit(f"{label}: kgen diff did not report a difference")
     instructions = sum(len(kernel.instructions) for kernel in read_listing(folder / "a").kernels.values())
     median = sorted(seconds)[RUNS // 2]
-    print(
-        f"| {label} | {len(text) / 1e6:.2f} MB | {instructions:,} | {median:.2f} s | {peak / 1024:.0f} MiB |"
-    )
+    print(f"| {label} | {len(text) / 1e6:.2f} MB | {instructions:,} | {median:.2f} s | {peak / 1024:.0f} MiB |")
 
 
 def main() -> None:

@@ -57,9 +57,7 @@ class Case:
             }
             for step in self.steps:
                 arguments = tuple(_encode(argument, addresses) for argument in step.arguments)
-                device.launch(
-                    listing, Launch(step.entry, step.grid, step.block, step.shared_bytes, arguments)
-                )
+                device.launch(listing, Launch(step.entry, step.grid, step.block, step.shared_bytes, arguments))
             return {
                 name: device.download(addresses[name]).view(buffer.array.dtype).reshape(buffer.array.shape)
                 for name, buffer in self.buffers.items()

@@ -99,9 +99,7 @@ def size_of(argument: Argument) -> int:
 
 def _checked_name(name: str) -> str:
     if not _BUFFER_NAME.fullmatch(name):
-        raise KgenError(
-            f"{name!r} cannot name a buffer", None, "use up to 100 letters, digits, `_`, `.` or `-`"
-        )
+        raise KgenError(f"{name!r} cannot name a buffer", None, "use up to 100 letters, digits, `_`, `.` or `-`")
     return name
 
 

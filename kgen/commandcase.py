@@ -46,9 +46,7 @@ def case_from_words(
         if ":" not in word and parameter.type not in _DECLARED_TYPES:
             inferred.append(f"{word} as {TYPE_NAMES[number.dtype]}")
     buffers = {name: Buffer(load_array(path)) for name, path in files.items()}
-    step = Step(
-        kernel.name, _extent("--grid", grid), _extent("--block", block), tuple(arguments), shared_bytes
-    )
+    step = Step(kernel.name, _extent("--grid", grid), _extent("--block", block), tuple(arguments), shared_bytes)
     note = f"the listing gives these parameters no type: passed {', '.join(inferred)}; `f32:1` chooses one"
     return Case(buffers, (step,)), [note] if inferred else []
 

@@ -28,9 +28,7 @@ class Finding(Exception):
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(kind, message)
-        self.kind = (
-            kind  # "out of bounds", "misaligned", "uninitialised", "race", "barrier", "wait", "step limit"
-        )
+        self.kind = kind  # Such as "out of bounds" or "race". `docs/run.md` lists them.
         self.message = message
 
     def __str__(self) -> str:

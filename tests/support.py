@@ -28,9 +28,7 @@ def tool(name):
 
 def references():
     folder = os.environ.get("KGEN_REFERENCES")
-    return (
-        Path(folder) if folder else missing("KGEN_REFERENCES does not name the folder of supplied listings")
-    )
+    return Path(folder) if folder else missing("KGEN_REFERENCES does not name the folder of supplied listings")
 
 
 def kgen(*arguments, cwd=ROOT, **environment):

@@ -111,9 +111,7 @@ class _Vote:
 
     def _count(self, pairs: list[Pair]) -> dict[Value, Value]:
         """What each value became: the commonest pairing wins, and of equals, one that keeps the name."""
-        votes = Counter(
-            vote for i, j in pairs for vote in zip(self._values_a[i], self._values_b[j], strict=False)
-        )
+        votes = Counter(vote for i, j in pairs for vote in zip(self._values_a[i], self._values_b[j], strict=False))
         became: dict[Value, Value] = {}
         taken = set()
         for old, new in sorted(votes, key=lambda vote: (-votes[vote], vote[0][0] != vote[1][0])):

@@ -118,9 +118,7 @@ class Flattener:
         return self._dialect.word.sub(mark, text), tuple(names)
 
     def _body(self, function: Kernel) -> Iterator[Line]:
-        known: dict[str, Piece] = {
-            name: (shape, ()) for name, shape in self._dialect.positional(function).items()
-        }
+        known: dict[str, Piece] = {name: (shape, ()) for name, shape in self._dialect.positional(function).items()}
         for item in (*function.variables, *function.body):
             if not isinstance(item, Instruction):
                 kind = "label" if isinstance(item, Label) else "variable"
@@ -158,9 +156,7 @@ class Flattener:
         shape, names = self._outer(function.name)
         return Line(f"function {function.name}{signature}", function.line, shape + signature, names)
 
-    def _declaration(
-        self, variable: Variable, piece: Piece, known: dict[str, Piece] | None = None
-    ) -> Iterator[Line]:
+    def _declaration(self, variable: Variable, piece: Piece, known: dict[str, Piece] | None = None) -> Iterator[Line]:
         linkage = self._dialect.linkage.get(variable.name, "")
         facts = f"{linkage} .{variable.space} .align {variable.align}".lstrip()
         size = f"[{variable.size or ''}]"

@@ -82,9 +82,7 @@ class _Side:
         renamed = 0
         for variable in listing.variables:
             if variable.space != "shared":
-                keeps_name = variable.name in theirs or ".extern" in self.dialect.linkage.get(
-                    variable.name, ""
-                )
+                keeps_name = variable.name in theirs or ".extern" in self.dialect.linkage.get(variable.name, "")
                 renamed += not keeps_name
                 self._identities[variable.name] = variable.name if keeps_name else f"variable {renamed}"
 

@@ -12,15 +12,11 @@ class Change(NamedTuple):
 
     def __str__(self) -> str:
         old, new = ("(none)" if value is None else str(value) or "(set)" for value in (self.old, self.new))
-        step = (
-            f" ({self.new - self.old:+})" if isinstance(self.old, int) and isinstance(self.new, int) else ""
-        )
+        step = f" ({self.new - self.old:+})" if isinstance(self.old, int) and isinstance(self.new, int) else ""
         return f"{self.what}: {old} -> {new}{step}"
 
 
-def changes(
-    old: Mapping[str, str | int], new: Mapping[str, str | int], missing: int | None = None
-) -> list[Change]:
+def changes(old: Mapping[str, str | int], new: Mapping[str, str | int], missing: int | None = None) -> list[Change]:
     every = (Change(key, old.get(key, missing), new.get(key, missing)) for key in {**old, **new})
     return [change for change in every if change.old != change.new]
 

@@ -34,9 +34,7 @@ _QUOTING_SUFFIXES = {
 _SNIFFED_BYTES = 2**18
 
 
-def compare_paths(
-    a: Path, b: Path, kernels: Sequence[str] = (), run_both: RunBoth | None = None
-) -> list[FileDiff]:
+def compare_paths(a: Path, b: Path, kernels: Sequence[str] = (), run_both: RunBoth | None = None) -> list[FileDiff]:
     """Two listings, or the listings and manifests at the same paths in two folders. See `compare`."""
     for path, other in ((a, b), (b, a)):
         if not path.exists():
@@ -56,9 +54,7 @@ def compare_paths(
             diffs.append(_compare_manifests(texts[0], texts[1], *map(str, manifests)))
     for pattern in kernels:
         if not any(matches(symbol, pattern) for symbol in symbols):
-            raise KgenError(
-                f"no kernel matches `{pattern}`", None, suggest(pattern, map(short_name, symbols))
-            )
+            raise KgenError(f"no kernel matches `{pattern}`", None, suggest(pattern, map(short_name, symbols)))
     return diffs
 
 

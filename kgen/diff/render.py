@@ -107,9 +107,7 @@ def _shown(report: Report) -> list[FileDiff]:
     return [
         file
         for file in report.files
-        if len(report.files) == 1
-        or file.verdict > Verdict.IDENTICAL
-        or any(kernel.outcome for kernel in file.kernels)
+        if len(report.files) == 1 or file.verdict > Verdict.IDENTICAL or any(kernel.outcome for kernel in file.kernels)
     ]
 
 
@@ -140,9 +138,7 @@ def _text(report: Report) -> Iterator[tuple[str, str | None]]:
 def _markdown(report: Report) -> str:
     blocks = []
     for file in _shown(report):
-        heading = f"#### {_code_span(file.title)}" + (
-            "" if report.leads_with_results else f": {file.verdict}"
-        )
+        heading = f"#### {_code_span(file.title)}" + ("" if report.leads_with_results else f": {file.verdict}")
         rows = _table(report, file)
         for row in rows[1:]:
             row[-1] = _code_span(row[-1]).replace("|", "\\|")
@@ -150,9 +146,7 @@ def _markdown(report: Report) -> str:
         blocks.append("\n".join([heading, "", *(f"| {' | '.join(row)} |" for row in rows)]).rstrip())
     for file in _shown(report):
         for title, facts, hunks in _sections(file):
-            lines = [f"# {fact}" for fact in facts] + (
-                [] if report.leads_with_results else [*_unified(hunks)]
-            )
+            lines = [f"# {fact}" for fact in facts] + ([] if report.leads_with_results else [*_unified(hunks)])
             if (extra := len(lines) - _MARKDOWN_LINES_PER_KERNEL) > 0:
                 lines[-extra:] = [f"# and {extra} more lines"]
             body = "\n".join(map(printable, lines))
@@ -162,9 +156,7 @@ def _markdown(report: Report) -> str:
     kept, room = [f"### kgen diff: {report.summary}"], MARKDOWN_BUDGET
     for index, block in enumerate(blocks):
         if (room := room - len(block) - 2) < 0:
-            kept.append(
-                f"{len(blocks) - index} more sections do not fit here. `--format html` shows them all."
-            )
+            kept.append(f"{len(blocks) - index} more sections do not fit here. `--format html` shows them all.")
             break
         kept.append(block)
     return "\n\n".join(kept) + "\n"
@@ -188,9 +180,7 @@ def _json(report: Report) -> dict[str, Any]:
         return {"line": line.number, "text": line.text} if line else None
 
     def hunks(found: Sequence[list[Row]]) -> list[list[dict[str, Any]]]:
-        return [
-            [{"same": row.same, "old": side(row.old), "new": side(row.new)} for row in rows] for rows in found
-        ]
+        return [[{"same": row.same, "old": side(row.old), "new": side(row.new)} for row in rows] for rows in found]
 
     def kernel(file: FileDiff, diff: KernelDiff) -> dict[str, Any]:
         ran = diff.outcome
@@ -200,12 +190,9 @@ def _json(report: Report) -> dict[str, Any]:
             "demangled": demangle(diff.name),
             "verdict": str(diff.verdict),
             "same_interface": diff.same_interface,
-            "results": ran
-            and {"status": ran.status, "detail": ran.detail, "case": ran.case and str(ran.case)},
+            "results": ran and {"status": ran.status, "detail": ran.detail, "case": ran.case and str(ran.case)},
             "instructions": dict(zip(("old", "new"), diff.instructions, strict=True)),
-            **{
-                part: changes(getattr(diff, part)) for part in ("interface", "resources", "directives", "mix")
-            },
+            **{part: changes(getattr(diff, part)) for part in ("interface", "resources", "directives", "mix")},
             "hunks": hunks(diff.hunks),
         }
 

@@ -106,9 +106,7 @@ class Report:
             return f"{same} of {total} with the same interface and results"
         verdicts = Counter(kernel.verdict for kernel in kernels)
         parts = [f"{verdicts[verdict]} {verdict}" for verdict in sorted(verdicts, reverse=True)]
-        if differing := sum(
-            bool(kernel.outcome and kernel.outcome.status == "differs") for kernel in kernels
-        ):
+        if differing := sum(bool(kernel.outcome and kernel.outcome.status == "differs") for kernel in kernels):
             parts.append(f"{differing} with different results")
         beyond_kernels = Counter(
             file.verdict

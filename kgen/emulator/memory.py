@@ -74,9 +74,7 @@ class GlobalMemory:
         self._buffers.clear()
         self._variables.clear()
 
-    def load(
-        self, addresses: Array, dtype: DTypeLike, count: int | None = None, *, align: int | None = None
-    ) -> Array:
+    def load(self, addresses: Array, dtype: DTypeLike, count: int | None = None, *, align: int | None = None) -> Array:
         values = np.empty(len(addresses) if count is None else (len(addresses), count), dtype)
         for content, offsets, threads in self._resolve("read", addresses, width_of(values), align):
             values[threads] = gather(content, offsets, dtype, count)

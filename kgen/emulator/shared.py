@@ -82,9 +82,7 @@ class SharedMemory:
         # A cell has one last writer, but any number of reads and atomics since.
         self._logs: dict[str, list[_Touches]] = {"read": [], "atomic": []}
 
-    def load(
-        self, access: Access, dtype: DTypeLike, count: int | None = None, *, unwritten_ok: bool = False
-    ) -> Array:
+    def load(self, access: Access, dtype: DTypeLike, count: int | None = None, *, unwritten_ok: bool = False) -> Array:
         """With `unwritten_ok`, bytes never written read as `POISON` and are no fault."""
         width = np.dtype(dtype).itemsize * (count or 1)
         return gather(self._content, self._touch("read", access, width, unwritten_ok), dtype, count)
@@ -190,9 +188,7 @@ class SharedMemory:
         later = recent[np.arange(len(earlier)) + (first - matches.cumsum() + matches)[earlier]]
         self._check_order(verb, past.agents[earlier], past.times[earlier], agents, later)
 
-    def _check_order(
-        self, verb: str, earlier: Indices, times: Array, agents: Indices, later: Indices
-    ) -> None:
+    def _check_order(self, verb: str, earlier: Indices, times: Array, agents: Indices, later: Indices) -> None:
         racing = self._order.unordered(earlier, times, agents[later])
         if not racing.any():
             return

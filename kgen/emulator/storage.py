@@ -21,9 +21,7 @@ _CELL_TYPES = {width: np.dtype(f"u{width}") for width in (1, 2, 4, 8)}
 
 
 def as_indices(addresses: Array) -> Indices:
-    return (
-        addresses.view(np.int64) if addresses.dtype == np.uint64 else addresses.astype(np.int64, copy=False)
-    )
+    return addresses.view(np.int64) if addresses.dtype == np.uint64 else addresses.astype(np.int64, copy=False)
 
 
 def width_of(values: Array) -> int:

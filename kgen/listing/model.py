@@ -45,9 +45,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class Resources:
-    registers: Mapping[
-        str, int
-    ]  # By class: {"vgpr": 52, "sgpr": 30}, or PTX's virtual {"b32": 22, "pred": 9}.
+    registers: Mapping[str, int]  # By class: {"vgpr": 52, "sgpr": 30}, or PTX's virtual {"b32": 22, "pred": 9}.
     shared_bytes: int = 0
     scratch_bytes: int = 0
     spills: int = 0

@@ -101,14 +101,10 @@ def read_signature(text: str) -> Signature:
     if not match:
         raise Malformed("this function's signature is malformed")
     results, parameters = (
-        [declared for item in listed.split(",") for declared in read_declarations(item)]
-        if listed.strip()
-        else []
+        [declared for item in listed.split(",") for declared in read_declarations(item)] if listed.strip() else []
         for listed in (match["results"] or "", match["parameters"] or "")
     )
-    directives = {
-        name: "".join(value.split()) for name, value in re.findall(r"(\.\w+)([^.;]*)", match["directives"])
-    }
+    directives = {name: "".join(value.split()) for name, value in re.findall(r"(\.\w+)([^.;]*)", match["directives"])}
     return Signature(match["kind"] == "entry", match["name"], results, parameters, directives)
 
 

@@ -9,9 +9,7 @@ from kgen.errors import KgenError, Place
 IDENTIFIER = r"(?:[A-Za-z][\w$]*+|[_$%][\w$]++)"
 # A name within an operand: not the `x` of `%tid.x`, nor the tail of the number `0f3F800000`.
 NAME = re.compile(rf"(?<![\w$.]){IDENTIFIER}")
-INTEGER = re.compile(
-    r"(?<![\w$.])(?:0[xX][0-9a-fA-F]{1,32}|0[bB][01]{1,128}|0[0-7]{0,40}|[1-9]\d{0,40})U?(?![\w$.])"
-)
+INTEGER = re.compile(r"(?<![\w$.])(?:0[xX][0-9a-fA-F]{1,32}|0[bB][01]{1,128}|0[0-7]{0,40}|[1-9]\d{0,40})U?(?![\w$.])")
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _COMMENT = r"//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)"
@@ -89,9 +87,7 @@ class Source:
             raise self.error("this is not a PTX statement", line)
         raise self.error("the text ends in the middle of this statement", line, TRUNCATED)
 
-    def error(
-        self, problem: str, line: int, remedy: str = "correct it, or generate the file again"
-    ) -> KgenError:
+    def error(self, problem: str, line: int, remedy: str = "correct it, or generate the file again") -> KgenError:
         text = self.text.split("\n", line)[line - 1]
         return KgenError(problem, Place(self.name, line, text[:200]), remedy)
 

@@ -17,9 +17,7 @@ _SLOW_TO_READ = 2**20
 _PTX_ASIDE = re.compile(r'//.*|/\*(?s:.*?)(?:\*/|\Z)|"[^"\n]*"')
 
 _READERS = {"nvidia": read_ptx, "amd": read_amdgpu}
-_TELLTALE = re.compile(
-    r"\.(?:(?P<amd>amdgcn_target|amdhsa_\w|amdgpu_metadata)|version\s+\d|target\s+sm_|entry\s)"
-)
+_TELLTALE = re.compile(r"\.(?:(?P<amd>amdgcn_target|amdhsa_\w|amdgpu_metadata)|version\s+\d|target\s+sm_|entry\s)")
 _REMEDY = "kgen reads PTX and AMDGPU assembly, as UTF-8 text"
 
 

@@ -77,9 +77,7 @@ def test_the_lines_shown_are_those_that_were_edited():
 
 def test_registers_reallocated_value_by_value_are_not_shown():
     def with_sums(registers, extra=""):
-        lines = [
-            f"v_add_f32 v{at}, {k}, v6\nds_write_b32 v2, v{at} offset:{k}" for k, at in enumerate(registers)
-        ]
+        lines = [f"v_add_f32 v{at}, {k}, v6\nds_write_b32 v2, v{at} offset:{k}" for k, at in enumerate(registers)]
         return edited(AMD, "\ts_endpgm", "\n".join([extra, *lines, "s_endpgm"]))
 
     [result] = diff(with_sums([8, 8, 8, 9, 9, 9]), with_sums([8, 9, 10, 8, 9, 10], "s_nop 0")).kernels
@@ -119,7 +117,5 @@ def test_a_line_dropped_from_a_supplied_listing_is_one_line():
         listing = read_listing(path)
         lines = listing.tidy.split("\n")
         del lines[draw.choice([at for at, line in enumerate(lines) if re.match(r"\t(v_|add|ld\.)", line)])]
-        shown = [
-            line for kernel in diff(listing.tidy, "\n".join(lines)).kernels for line in changed_lines(kernel)
-        ]
+        shown = [line for kernel in diff(listing.tidy, "\n".join(lines)).kernels for line in changed_lines(kernel)]
         assert [line[0] for line in shown] == ["-"]

@@ -25,23 +25,15 @@ def test_every_type_round_trips_bit_for_bit(tmp_path, name):
     case = load_case(tmp_path / "new/case.toml")
     buffer, [loaded] = case.buffers["x.1"], case.steps
     assert (buffer.array.dtype, buffer.array.shape, buffer.skew) == (array.dtype, array.shape, 8)
-    assert (
-        buffer.array.tobytes()
-        == b"".join(value.tobytes() for value in loaded.arguments[2:])
-        == array.tobytes()
-    )
+    assert buffer.array.tobytes() == b"".join(value.tobytes() for value in loaded.arguments[2:]) == array.tobytes()
     assert loaded.arguments[:2] == step.arguments[:2]
     assert (loaded.entry, loaded.grid, loaded.block, loaded.shared_bytes) == ('a"b', (2, 3, 4), (5, 1, 1), 64)
 
 
 def test_a_case_written_by_hand(tmp_path):
     np.save(tmp_path / "x.npy", np.asfortranarray(np.arange(4, dtype=">f4").reshape(2, 2)))
-    buffers = (
-        'x = { file = "x.npy" }\ny = { type = "bf16", shape = [3] }\nz = { type = "i8", values = [1, -2] }'
-    )
-    case = load(
-        tmp_path, f'[buffers]\n{buffers}\n{LAUNCH}arguments = [{{ size = 24, fields = {{ 0x10 = "z" }} }}]'
-    )
+    buffers = 'x = { file = "x.npy" }\ny = { type = "bf16", shape = [3] }\nz = { type = "i8", values = [1, -2] }'
+    case = load(tmp_path, f'[buffers]\n{buffers}\n{LAUNCH}arguments = [{{ size = 24, fields = {{ 0x10 = "z" }} }}]')
     assert [buffer.array.tobytes() for buffer in case.buffers.values()] == [
         np.arange(4, dtype="<f4").tobytes(),
         bytes(6),

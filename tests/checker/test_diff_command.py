@@ -64,9 +64,7 @@ def test_the_text_report(tmp_path):
     ],
 )
 def test_exit_status(tmp_path, arguments, status):
-    write(
-        tmp_path, {"a.ptx": PTX, "b.ptx": CHANGED, "renamed.ptx": edited(PTX, "tile", "t"), "empty.ptx": ""}
-    )
+    write(tmp_path, {"a.ptx": PTX, "b.ptx": CHANGED, "renamed.ptx": edited(PTX, "tile", "t"), "empty.ptx": ""})
     result = kgen("diff", "a.ptx", *arguments, cwd=tmp_path)
     assert (result.returncode, result.stderr.startswith("error: ")) == (status, status == 2)
 

@@ -79,8 +79,7 @@ class TestArithmetic:
         with np.errstate(all="ignore"):
             c[::5] = -(a * b)[::5]
         expected = [
-            expected_fma(*values, dtype, mode)
-            for values in zip(a.tolist(), b.tolist(), c.tolist(), strict=True)
+            expected_fma(*values, dtype, mode) for values in zip(a.tolist(), b.tolist(), c.tolist(), strict=True)
         ]
         assert_same(floats.fma(a, b, c, mode), expected, a, b, c)
 
@@ -133,9 +132,7 @@ def test_conversion_rounds_once(dtype, mode):
     ties = [2**top + 2 ** (top - half) + off for top in (30, 62) for half in (8, 24) for off in (-1, 0, 1)]
     integers = np.array([*ties, *(-tie for tie in ties), 2**53 + 1, 2**63 - 1, -(2**63), 0, 7], np.int64)
     for source in (wide, samples(F32, 7, 150), integers, integers.view(np.uint64), integers.astype(np.int32)):
-        expected = [
-            rounded(Fraction(x), dtype, mode) if x and math.isfinite(x) else x for x in source.tolist()
-        ]
+        expected = [rounded(Fraction(x), dtype, mode) if x and math.isfinite(x) else x for x in source.tolist()]
         assert_same(floats.convert(source, dtype, mode), expected, source)
 
 

@@ -63,9 +63,7 @@ def test_a_finding_exits_1_and_writes_nothing(folder, edit, options, kind):
     assert not (folder / "out").exists()
 
 
-@pytest.mark.parametrize(
-    "arguments", [[], ["--gird", "1"], [*GEOMETRY, "--case", "c"], [*GEOMETRY, "-o", "x.npy"]]
-)
+@pytest.mark.parametrize("arguments", [[], ["--gird", "1"], [*GEOMETRY, "--case", "c"], [*GEOMETRY, "-o", "x.npy"]])
 def test_bad_options_exit_2(folder, arguments):
     result = kgen("run", SAMPLES / "sample.ptx", "reverse", "x.npy", *arguments, cwd=folder)
     assert (result.returncode, result.stderr[:7]) == (2, "error: ")
@@ -73,9 +71,7 @@ def test_bad_options_exit_2(folder, arguments):
 
 def step_for(text, words, block="32", shared=0):
     listing = parse_listing(text, "k")
-    return checked_case(
-        listing, case_from_words(listing, "scale", words.split(), "1", block, shared)[0]
-    ).steps[0]
+    return checked_case(listing, case_from_words(listing, "scale", words.split(), "1", block, shared)[0]).steps[0]
 
 
 @pytest.mark.parametrize(

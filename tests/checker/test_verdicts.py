@@ -117,13 +117,9 @@ def renamed_ptx(text, random):
     """Registers are permuted within what is declared, and everything else gets a new name."""
     names = {}
     for family, count in (("%f", 3), ("%r", 3), ("%rd", 4), ("%p", 2)):
-        names |= {
-            f"{family}{old}": f"{family}{new}" for old, new in enumerate(random.sample(range(count), count))
-        }
+        names |= {f"{family}{old}": f"{family}{new}" for old, new in enumerate(random.sample(range(count), count))}
     symbols = "table counter spare unused tile twice twice_x twice_result scale_x scale_n argument $L_done"
-    names |= {
-        name: f"n{random.random():.9f}".replace(".", "_") for name in symbols.split() if random.random() < 0.7
-    }
+    names |= {name: f"n{random.random():.9f}".replace(".", "_") for name in symbols.split() if random.random() < 0.7}
     return re.sub(r"[%$\w]+", lambda word: names.get(word[0], word[0]), text)
 
 
@@ -144,9 +140,7 @@ def renamed_amd(text, random):
 
 
 # A misaligned tuple straddles two groups, so that moving them would be no renaming.
-@pytest.mark.parametrize(
-    "text, replacements, verdicts", [case for case in CASES if "misaligned" not in case.id]
-)
+@pytest.mark.parametrize("text, replacements, verdicts", [case for case in CASES if "misaligned" not in case.id])
 @settings(max_examples=5, derandomize=True, deadline=None, database=None)
 @given(random=st.randoms(use_true_random=True))
 def test_renaming_never_changes_a_verdict(text, replacements, verdicts, random):

@@ -110,9 +110,7 @@ def conversion():
     every = f"<{','.join(integers)}>"
     yield from probes(f"cvt.{every}.{every}", "D = T")
     for result, source in itertools.product(integers, repeat=2):
-        wanted, held = (
-            np.iinfo(f"{'uint' if name[0] == 'u' else 'int'}{name[1:]}") for name in (result, source)
-        )
+        wanted, held = (np.iinfo(f"{'uint' if name[0] == 'u' else 'int'}{name[1:]}") for name in (result, source))
         if held.min < wanted.min or held.max > wanted.max:
             yield from probes(f"cvt.sat.{result}.{source}", "D = T")
     yield from probes("cvt.<u16,s16,u32,s32>.<s8,u16,s32>", "b64 = b64", name="in wide registers")
@@ -154,9 +152,7 @@ def memory():
         prefetch.global.L2 [inputs]; prefetchu.L1 [inputs]; nanosleep.u32 1;"""
     for hint in expand("<,.L1::evict_last,.L1::no_allocate><,.L2::128B>"):
         yield from probes(f"ld.global.nc{hint}.L2::cache_hint.b32", UNARY, f"{hints} OP x, [inputs], policy;")
-    yield from probes(
-        "ld.<global.cs,global.cv,volatile.global,relaxed.sys.global>.b32", UNARY, "OP x, [inputs];"
-    )
+    yield from probes("ld.<global.cs,global.cv,volatile.global,relaxed.sys.global>.b32", UNARY, "OP x, [inputs];")
     yield from probes("ldu.global.b32", UNARY, "ld.param.u64 inputs, [inputs_at]; OP x, [inputs+8];")
     narrowing = "st.shared.b64 [cell], a; OP [cell+4], b; ld.shared.b64 x, [cell];"
     yield from probes("st.shared.<u8,s16,b32>", "b64 = b64 b64", narrowing)
@@ -174,9 +170,7 @@ def warp():
         yield from probes("redux.sync.<and,or,xor>.b32", "T = T pred", usual, name)
         alike = f"{before} @b mov.bBITS a, 7;"
         yield from probes("match.any.sync.<b32,b64>", "b32 = T pred", f"{alike} OP x, a, {mask};", name)
-        yield from probes(
-            "match.all.sync.<b32,b64>", "b32 pred = T pred", f"{alike} OP x|y, a, {mask};", name
-        )
+        yield from probes("match.all.sync.<b32,b64>", "b32 pred = T pred", f"{alike} OP x|y, a, {mask};", name)
     yield from probes("elect.sync", "b32 pred = b32", "OP x|y, -1;")
     for count in ("", "128,"):
         yield from probes("bar.red.<popc.u32,and.pred,or.pred>", "T = pred", f"OP x, 1, {count} a;", count)
@@ -238,16 +232,12 @@ def random_arithmetic(seed):
 
 def fusing():
     for name, body in FUSING.items():
-        yield from probes(
-            "mul.<f32,f64,f16,f16x2,bf16x2>", "T T = T T T T", f".reg .bBITS p, q; {body}", name
-        )
+        yield from probes("mul.<f32,f64,f16,f16x2,bf16x2>", "T T = T T T T", f".reg .bBITS p, q; {body}", name)
     for name, between in BETWEEN_PRODUCT_AND_SUM.items():
         body = f".reg .b32 p; mov.b32 y, c; OP p, a, b; {between}; add.f32 x, p, c;"
         yield from probes("mul.f32", "T T = T T T pred", body, f"across {name}")
     for seed in range(40):
-        yield from probes(
-            "mul.f32", "T T = angle angle angle angle", random_arithmetic(seed), f"at random {seed}"
-        )
+        yield from probes("mul.f32", "T T = angle angle angle angle", random_arithmetic(seed), f"at random {seed}")
     for product, total in itertools.product(("mul", "mul.ftz", "mul.sat"), ("add", "add.ftz", "add.sat")):
         yield from probes(f"{product}.f32", TERNARY, f"OP x, a, b; {total}.f32 x, x, c;", f"then {total}")
 
@@ -278,9 +268,7 @@ BOUNDS = {
     "rsqrt.approx.f64": (UNARY, Bound(ulp=1)),
 }
 APPROXIMATE = {
-    probe: bound
-    for pattern, (signature, bound) in BOUNDS.items()
-    for probe in probes(pattern, signature, threads=512)
+    probe: bound for pattern, (signature, bound) in BOUNDS.items() for probe in probes(pattern, signature, threads=512)
 }
 EXACT = {
     family.__name__: list(family())

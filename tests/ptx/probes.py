@@ -176,9 +176,7 @@ def probes(pattern, signature, body=None, name=None, threads=2048):
     for opcode in expand(pattern):
         *_, before, last = ["", *opcode.split(".")]
         meaning = {"T": last, "D": before, "W": last[0] + str(2 * bits_of(last))}
-        results, sources = (
-            tuple(meaning.get(kind, kind) for kind in side.split()) for side in signature.split("=")
-        )
+        results, sources = (tuple(meaning.get(kind, kind) for kind in side.split()) for side in signature.split("="))
         usual = f"OP {'|'.join('xy'[: len(results)])}, {', '.join('abcd'[: len(sources)])};"
         words = {"OP": opcode, "BITS": str(bits_of(last)), "T": last}
         text = re.sub(r"OP|BITS|\bT\b", lambda word, words=words: words[word[0]], body or usual)

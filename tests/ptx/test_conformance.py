@@ -25,9 +25,7 @@ def recorded(probe):
 
 @pytest.mark.parametrize("family", EXACT)
 def test_exact_instructions_give_the_gpus_bits(family):
-    differing = [
-        probe.name for probe in EXACT[family] if summary(probe, probe.run(Emulator())) != recorded(probe)
-    ]
+    differing = [probe.name for probe in EXACT[family] if summary(probe, probe.run(Emulator())) != recorded(probe)]
     assert differing == []
 
 
@@ -41,9 +39,7 @@ def test_approximate_instructions_are_within_the_stated_error(probe):
             narrow.astype(np.float64),
             as_floats(decode(probe, recorded(probe)), kind).astype(np.float64),
         )
-        ulp = np.ldexp(
-            float(form.eps), np.frexp(np.maximum(np.abs(ours), float(form.smallest_normal)))[1] - 1
-        )
+        ulp = np.ldexp(float(form.eps), np.frexp(np.maximum(np.abs(ours), float(form.smallest_normal)))[1] - 1)
         # The emulator's value is the exact one rounded, which is half an ulp more between it and the GPU's.
         allowed = np.maximum(bound.relative * np.abs(ours), bound.absolute) + ulp / 2
         close = np.isfinite(ours) & (np.abs(ours - theirs) <= np.maximum(allowed, bound.ulp * ulp))

@@ -73,9 +73,7 @@ def any_space():
 
 def cases():
     x = FIRST
-    return np.choose(
-        x % 9, [x + 7, x // 7 ^ 0x55, x ^ 0x55, 0, -x >> 2, x % 11, np.int8(x), x * 999 % 65536, x]
-    )
+    return np.choose(x % 9, [x + 7, x // 7 ^ 0x55, x ^ 0x55, 0, -x >> 2, x % 11, np.int8(x), x * 999 % 65536, x])
 
 
 def tangle():

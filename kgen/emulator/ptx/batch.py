@@ -23,9 +23,7 @@ State = TypeVar("State")
 class Batch:
     """Blocks are counted cluster by cluster, and threads block by block, from 0 in each batch."""
 
-    def __init__(
-        self, symbols: Symbols, launch: Launch, memory: GlobalMemory, cluster: Dim3, blocks: range
-    ) -> None:
+    def __init__(self, symbols: Symbols, launch: Launch, memory: GlobalMemory, cluster: Dim3, blocks: range) -> None:
         self.symbols = symbols
         self.launch = launch
         self.memory = memory
@@ -91,9 +89,7 @@ class Batch:
         x, y, z = (int(self.block_index(axis)[thread_id]) for axis in range(3))
         block = x + self.launch.grid[0] * (y + self.launch.grid[1] * z)
         thread = int(thread_id) % self.block_size
-        return finding(
-            kind, problem, self.symbols.listing, self.launch, line=line, block=block, thread=thread
-        )
+        return finding(kind, problem, self.symbols.listing, self.launch, line=line, block=block, thread=thread)
 
 
 class Party:

@@ -46,11 +46,7 @@ class Type:
 
 
 _SCALARS: dict[str, np.dtype[Any]] = (
-    {
-        f"{kind}{8 * size}": np.dtype(f"{code}{size}")
-        for kind, code in ("bu", "uu", "si")
-        for size in UNSIGNED_OF_SIZE
-    }
+    {f"{kind}{8 * size}": np.dtype(f"{code}{size}") for kind, code in ("bu", "uu", "si") for size in UNSIGNED_OF_SIZE}
     | {"pred": np.dtype(bool), "f16": floats.F16, "bf16": floats.BF16}
     | {"f32": floats.F32, "tf32": floats.F32, "f64": floats.F64}
 )

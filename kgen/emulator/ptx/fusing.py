@@ -63,11 +63,7 @@ def _choices(sums: dict[int, list[_Term]]) -> dict[int, _Term]:
     choices = {}
     for most_uses in (1, math.inf):
         for index, terms in sums.items():
-            fusible = [
-                term
-                for term in terms
-                if not term.product.is_needed_rounded and term.product.uses <= most_uses
-            ]
+            fusible = [term for term in terms if not term.product.is_needed_rounded and term.product.uses <= most_uses]
             if fusible and index not in choices:
                 choices[index] = min(fusible, key=lambda term: term.product.uses)
                 for term in terms:
@@ -91,9 +87,7 @@ def _sums_of_products(block: Block) -> dict[int, list[_Term]]:
             for position, name in enumerate(operands[1:]):
                 term = held.get(name)
                 if term and term.product.form == _SUMS[opcode] and term.product.index > last_branch:
-                    term.product.is_needed_rounded |= any(
-                        term.product is each.product for each in sums[index]
-                    )
+                    term.product.is_needed_rounded |= any(term.product is each.product for each in sums[index])
                     sums[index].append(term._replace(position=position))
                     term.product.uses += 1
                     other_uses -= {name} - statement.writes if guard else {name}

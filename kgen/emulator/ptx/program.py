@@ -90,9 +90,7 @@ class Routine:
         body = [statement.instruction for block in latch.loop for statement in block.body]
         functions = self.scope.symbols.listing.functions
         called = {name for each in body if each.opcode.startswith("call") for name in each.operands}
-        callees = [
-            each for name in called & functions.keys() for each in reachable(functions[name], functions)
-        ]
+        callees = [each for name in called & functions.keys() for each in reachable(functions[name], functions)]
         executed = [*body, *(each for callee in callees for each in callee.instructions)]
         polls = any(_POLLING.match(each.opcode) for each in executed)
         line = max((each.line for each in body), default=self.scope.function.line)

@@ -28,18 +28,14 @@ Position = tuple[int, ...]
 class Frame:
     """A routine as reached by one chain of calls, with registers for every thread of the batch."""
 
-    def __init__(
-        self, routine: Routine, batch: Batch, path: Position = (), caller: "Frame | None" = None
-    ) -> None:
+    def __init__(self, routine: Routine, batch: Batch, path: Position = (), caller: "Frame | None" = None) -> None:
         self.routine = routine
         self.path = path
         self.caller = caller
         base = align_up(caller.end, FRAME_ALIGNMENT) if caller else 0
         self.end: int = base + routine.frame_bytes
         if self.end > _LARGEST_STACK:
-            problem = (
-                f"`{routine.scope.function.name}` needs more than {_LARGEST_STACK} bytes of local memory"
-            )
+            problem = f"`{routine.scope.function.name}` needs more than {_LARGEST_STACK} bytes of local memory"
             raise batch.finding("out of bounds", problem, routine.scope.function.line, 0)
         batch.local.reserve(self.end)
         scope = routine.scope
@@ -120,9 +116,7 @@ class Scheduler:
             spent += segment.instructions
             if spent > allowance:
                 problem = f"the kernel has not ended after {self.step_limit} instructions"
-                raise self.batch.finding(
-                    "step limit", problem, segment.line, ids[self.executed[ids].argmax()]
-                )
+                raise self.batch.finding("step limit", problem, segment.line, ids[self.executed[ids].argmax()])
             for step in segment.steps:
                 step(threads)
             following = self.go_on_together(segment, threads)
@@ -201,11 +195,7 @@ class Scheduler:
         path = (*frame.path, pc, address)
         name = self.program.symbols.function_at.get(address)
         if not name or len(path) > 2 * _DEEPEST_CALL:
-            problem = (
-                f"calls nested {_DEEPEST_CALL} deep"
-                if name
-                else f"call of {address:#x}, which is no function"
-            )
+            problem = f"calls nested {_DEEPEST_CALL} deep" if name else f"call of {address:#x}, which is no function"
             raise self.batch.finding("out of bounds", problem, group.segment.line, ids[0])
         if path not in self.frames:
             self.frames[path] = Frame(self.program.routine(name), self.batch, path, frame)

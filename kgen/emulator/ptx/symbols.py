@@ -52,9 +52,7 @@ class Symbols:
 
     def seen_by(self, function: PtxKernel) -> tuple[dict[str, Symbol], int]:
         """Its names, and the size of its frame. The parameters of calls live in frames."""
-        formal = [
-            each for each in (*function.parameters, *function.results) if each.name not in function.registers
-        ]
+        formal = [each for each in (*function.parameters, *function.results) if each.name not in function.registers]
         names = self._module | self._shared_of(function.name) | _in_global_memory(function.variables)
         in_frame = [variable for variable in function.variables if variable.space in ("local", "param")]
         if function is self.kernel:

@@ -72,8 +72,7 @@ def atomic(op: Decoder) -> Step:
             if _are_tame(cells.view(type_.dtype)):
                 chosen = _everywhere(np.add)  # Far faster when many threads add to one place.
         found = [
-            apply(start + place, chosen, *(each[:, index] for each in values))
-            for index, place in enumerate(places)
+            apply(start + place, chosen, *(each[:, index] for each in values)) for index, place in enumerate(places)
         ]
         write(threads, np.stack(found, axis=1).view(type_.raw.dtype))
 

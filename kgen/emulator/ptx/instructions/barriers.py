@@ -41,9 +41,7 @@ def barrier(op: Decoder) -> Action | list[Action]:
     vote = op.source(operands.pop() if reduction else "0", PRED)
     number, *count = (op.source(operand, U32) for operand in operands)
     if count:
-        return _named_barrier(op.line, [number, count[0], vote], reduction, outputs)[
-            : 1 if mode == "arrive" else 2
-        ]
+        return _named_barrier(op.line, [number, count[0], vote], reduction, outputs)[: 1 if mode == "arrive" else 2]
     if mode == "arrive":
         raise op.error("`arrive` needs a count of threads")
 
@@ -67,9 +65,7 @@ def _block_is_here(party: Party, numbers: Array, votes: Array) -> Array:
     if len(party.ids) == party.batch.living and len(numbers) == 1:
         return np.ones(1, bool)
     barriers = party.blocks * _BARRIERS + numbers % _BARRIERS
-    return np.asarray(
-        np.bincount(barriers)[barriers] == np.bincount(party.batch.survivors.blocks)[party.blocks]
-    )
+    return np.asarray(np.bincount(barriers)[barriers] == np.bincount(party.batch.survivors.blocks)[party.blocks])
 
 
 def _by_block(party: Party) -> Iterator[tuple[int, Indices]]:
@@ -96,9 +92,7 @@ class _NamedBarriers:
         self.joined: dict[int, _Phase] = {}  # By warp.
 
 
-def _named_barrier(
-    line: int, inputs: list[Reader], reduction: Reduction | None, outputs: list[Writer]
-) -> list[Action]:
+def _named_barrier(line: int, inputs: list[Reader], reduction: Reduction | None, outputs: list[Writer]) -> list[Action]:
     """A barrier with a count of threads. Warps arrive whole, and then they wait."""
 
     def arrive(party: Party, numbers: Array, counts: Array, votes: Array) -> Sequence[Array]:
@@ -108,9 +102,7 @@ def _named_barrier(
             problem = f"a barrier needs a number below {_BARRIERS}, and a count of whole warps"
             raise batch.finding("barrier", problem, line, party.ids[wrong.argmax()])
         ayes = party.ballot(party.spread(votes))
-        for warp, first, voters in zip(
-            *np.unique(party.warps, return_index=True, return_counts=True), strict=True
-        ):
+        for warp, first, voters in zip(*np.unique(party.warps, return_index=True, return_counts=True), strict=True):
             block, within = divmod(int(warp), batch.warps_in_block)
             state.joined[warp] = phase = state.open.setdefault((block, numbers[first]), _Phase())
             phase.released = np.maximum(phase.released, batch.shared.release(block, [within]))
@@ -161,16 +153,12 @@ class ClusterBarrier:
     def arrive(self, party: Party, releases: bool) -> None:
         self.arrivals[party.ids] += 1
         for block, warps, key in self.phases(party) if releases else ():
-            self.released[key] = np.maximum(
-                self.released.get(key, 0), self.batch.shared.release(block, warps)
-            )
+            self.released[key] = np.maximum(self.released.get(key, 0), self.batch.shared.release(block, warps))
 
     def is_complete(self, party: Party) -> Array:
         threads = self.batch.block_size * self.batch.cluster_size
         arrivals = np.where(self.batch.is_alive, self.arrivals, np.iinfo(np.int64).max)
-        return np.asarray(
-            arrivals.reshape(-1, threads).min(axis=1)[party.ids // threads] > self.waits[party.ids]
-        )
+        return np.asarray(arrivals.reshape(-1, threads).min(axis=1)[party.ids // threads] > self.waits[party.ids])
 
     def leave(self, party: Party) -> Sequence[Array]:
         self.waits[party.ids] += 1
@@ -206,9 +194,7 @@ def _cluster_barrier(op: Decoder) -> Action:
     op.operands(0)
     if op.need("arrive", "wait") == "arrive":
         # A relaxed arrival orders nothing, unless a fence does it instead.
-        has_fence = any(
-            each.opcode.startswith(("fence", "membar")) for each in op.scope.function.instructions
-        )
+        has_fence = any(each.opcode.startswith(("fence", "membar")) for each in op.scope.function.instructions)
         releases = op.take("release", "relaxed") != "relaxed" or has_fence
         return lambda threads: threads.batch.state(ClusterBarrier).arrive(threads.party, releases)
     op.take("acquire")

@@ -82,9 +82,7 @@ def set_value(op: Decoder) -> Step:
     compare, joined = _condition(op)
     write = op.target(op.statement.operands[0], result)
     shape = (-1, 2) if result.lanes > 1 else (-1,)
-    return lambda threads: write(
-        threads, np.where(joined(threads, compare(threads)), true, false).reshape(shape)
-    )
+    return lambda threads: write(threads, np.where(joined(threads, compare(threads)), true, false).reshape(shape))
 
 
 @instruction("selp", f"{BITS} {INTEGERS} f32 f64")

@@ -114,9 +114,7 @@ def _to_tf32(mode: str, stays_finite: bool) -> Function:
         bits = as_bits(a if mode == "rna" else canonical_nan(a))
         increment = {"rz": 0, "rna": _TF32_ULP // 2, "rn": _TF32_ULP // 2 - 1 + bits // _TF32_ULP % 2}[mode]
         rounded = np.where(a != a, bits, bits + increment) // _TF32_ULP * _TF32_ULP
-        return np.asarray(
-            rounded - np.uint32(_TF32_ULP * stays_finite) * ~np.isfinite(rounded.view(np.float32))
-        )
+        return np.asarray(rounded - np.uint32(_TF32_ULP * stays_finite) * ~np.isfinite(rounded.view(np.float32)))
 
     return function
 

@@ -30,9 +30,7 @@ def _sum(op: Decoder, combine: Binary) -> Binary:
 @instruction("addc subc", INTEGERS)
 def add(op: Decoder) -> Step:
     if "cc" in op.words or op.mnemonic.endswith("c"):
-        return _with_carry(
-            op, (lambda a, b: (a, ~b)) if op.mnemonic.startswith("sub") else lambda a, b: (a, b), 2
-        )
+        return _with_carry(op, (lambda a, b: (a, ~b)) if op.mnemonic.startswith("sub") else lambda a, b: (a, b), 2)
     return op.compute(_sum(op, np.add if op.mnemonic == "add" else np.subtract), op.type, op.type, op.type)
 
 
@@ -66,9 +64,7 @@ def _high_product(a: Array, b: Array) -> Array:
 def _product(op: Decoder) -> tuple[Binary, Type]:
     if op.mnemonic.endswith("24"):
         shift = 16 if op.need("lo", "hi") == "hi" else 0
-        return lambda a, b: (np.multiply(a << 8 >> 8, b << 8 >> 8, dtype=np.int64) >> shift).astype(
-            a.dtype
-        ), op.type
+        return lambda a, b: (np.multiply(a << 8 >> 8, b << 8 >> 8, dtype=np.int64) >> shift).astype(a.dtype), op.type
     half = op.need("lo", "hi", "wide") if op.type.size < 8 else op.need("lo", "hi")
     if half == "wide":
         wide = op.type.doubled.dtype

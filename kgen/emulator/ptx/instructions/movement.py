@@ -46,9 +46,7 @@ def load(op: Decoder) -> Step:
     space, addresses = addressed(op, address)
     op.allows_wider_registers = True
     write = op.targets(op.elements(destination, count), op.type)
-    return lambda threads: write(
-        threads, reporting(space.load, space, threads.party, addresses(threads), dtype, count)
-    )
+    return lambda threads: write(threads, reporting(space.load, space, threads.party, addresses(threads), dtype, count))
 
 
 @instruction("st", _STORABLE)
@@ -120,9 +118,7 @@ def _cluster_address_type(op: Decoder) -> Type:
 def map_address(op: Decoder) -> Step:
     type_ = _cluster_address_type(op)
     untagged = ~type_.dtype.type(0xFF << RANK_SHIFT)
-    return op.compute(
-        lambda a, rank: a & untagged | np.minimum(rank, 126) + 1 << RANK_SHIFT, type_, type_, U32
-    )
+    return op.compute(lambda a, rank: a & untagged | np.minimum(rank, 126) + 1 << RANK_SHIFT, type_, type_, U32)
 
 
 @instruction("getctarank", "u32 u64")

@@ -31,9 +31,7 @@ class Space:
     def store(self, party: Party, addresses: Array, values: Array) -> None:
         raise Fault("out of bounds", f"write to {self.name} memory, which is read-only", 0)
 
-    def atomic(
-        self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array
-    ) -> Array:
+    def atomic(self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array) -> Array:
         """`update` gives the operation for a space's name, since spaces differ in flushing to zero."""
         raise Fault("out of bounds", f"atomic on {self.name} memory, which has none", 0)
 
@@ -47,9 +45,7 @@ class Global(Space):
     def store(self, party: Party, addresses: Array, values: Array) -> None:
         party.batch.memory.store(party.spread(addresses), party.spread(values))
 
-    def atomic(
-        self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array
-    ) -> Array:
+    def atomic(self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array) -> Array:
         return party.batch.memory.atomic(party.spread(addresses), update(self.name), *operands)
 
 
@@ -86,9 +82,7 @@ class Shared(Space):
             few = Party(party.batch, party.ids[kept])
             reporting(self.store, self, few, addresses[kept], values[kept])
 
-    def atomic(
-        self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array
-    ) -> Array:
+    def atomic(self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array) -> Array:
         return party.batch.shared.atomic(self.access(party, addresses), update(self.name), *operands)
 
     def access(self, party: Party, addresses: Array) -> Access:
@@ -134,15 +128,11 @@ class Generic(Space):
         for space, part, chosen in self.parts(party, addresses):
             reporting(space.store, space, part, party.spread(addresses)[chosen], party.spread(values)[chosen])
 
-    def atomic(
-        self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array
-    ) -> Array:
+    def atomic(self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array) -> Array:
         found = np.empty_like(operands[0])
         for space, part, chosen in self.parts(party, addresses):
             theirs = [values[chosen] for values in operands]
-            found[chosen] = reporting(
-                space.atomic, space, part, party.spread(addresses)[chosen], update, *theirs
-            )
+            found[chosen] = reporting(space.atomic, space, part, party.spread(addresses)[chosen], update, *theirs)
         return found
 
     def parts(self, party: Party, addresses: Array) -> Iterator[tuple[Space, Party, slice | Array]]:
