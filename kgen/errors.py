@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
+
+MAX_CHOICES_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,26 @@ class KgenError(Exception):
         self.problem = problem
         self.place = place
         self.remedy = remedy
+        self.callers: list[Place] = []
+
+    def through(self, caller: Place) -> Self:
+        """Note a call that led to the problem, where it comes from another file."""
+        last = self.callers[-1] if self.callers else self.place
+        if last is None or last.file != caller.file:
+            self.callers.append(caller)
+        return self
 
     def __str__(self) -> str:
         lines = [f"{self.place}: {self.problem}", *self.place.excerpt()] if self.place else [self.problem]
+        for caller in self.callers:
+            lines += [f"  called from {caller}", *caller.excerpt()]
         if self.remedy:
             lines.append(f"  {self.remedy}")
         return "\n".join(lines)
+
+
+class ArgumentError(KgenError, TypeError, ValueError):
+    """A loaded kernel was called with something that it cannot take. Nothing was launched."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -49,4 +66,4 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f"did you mean `{nearest[0]}`?"
-    return f"choose from {', '.join(choices)}" if choices else ""
+    return f"choose from {', '.join(choices)}" if 0 < len(choices) <= MAX_CHOICES_SHOWN else ""

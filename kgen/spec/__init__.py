@@ -1,0 +1,1 @@
+"""Specs: what to compute, read from TOML into a typed graph."""

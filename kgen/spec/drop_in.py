@@ -1,0 +1,124 @@
+"""Reads a `drop_in` table: what is peculiar to the old kernel that a spec replaces."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping
+
+from kgen.errors import suggest
+from kgen.shapes import Dim, Poly
+from kgen.spec.compute import Statement, Text
+from kgen.spec.graph import Fold, Store, folds_in
+from kgen.spec.model import Computation, Contract, DropIn
+from kgen.spec.operations import FUNCTIONS
+from kgen.spec.schema import DropInTable
+from kgen.spec.signature import Signature, read_size
+from kgen.spec.source import At
+
+LAUNCHES = ("thread per element", "thread per row", "block per row")
+SIZE_TYPES = ("i32", "u32", "i64")
+
+Reader = Callable[[list[Statement], Mapping[str, str]], Computation]
+
+
+def read_drop_in(
+    table: DropInTable, at: At, statements: list[Statement], sizes: tuple[str, ...], read: Reader
+) -> DropIn:
+    """`read` makes a computation from statements, with some dimensions standing for others."""
+    if not re.fullmatch(r"(?:[A-Za-z]|_\w)[\w$]{0,1000}", table.entry, re.ASCII):
+        raise (at / "entry").error(f"{table.entry!r} is not a symbol", "use letters, digits and `_`")
+    _check_choice(table.size_type, SIZE_TYPES, "size type", at / "size_type")
+    for name, other in table.same.items():
+        _check_choice(name, sizes, "dimension", at / "same" / name)
+        _check_choice(other, [size for size in sizes if size not in table.same], "dimension", at / "same" / name)
+    for name, variant in table.functions.items():
+        replaceable = [function for function, operation in FUNCTIONS.items() if operation.variants]
+        _check_choice(name, replaceable, "replaceable function", at / "functions" / name)
+        _check_choice(variant, list(FUNCTIONS[name].variants), "implementation", at / "functions" / name)
+
+    computation = read(_overridden(statements, Text(table.compute, at / "compute")), table.same)
+    signature = computation.signature
+    for index, name in enumerate(table.adds_into):
+        _check_choice(name, list(signature.outputs), "output", at / "adds_into" / index)
+    return DropIn(
+        table.entry,
+        _params(table.params, signature, at / "params"),
+        table.size_type,
+        _contract(table, computation, at / "launch"),
+        computation,
+        read(statements, table.same),
+        table.functions,
+        tuple(table.adds_into),
+        table.ulp,
+        tuple(table.faults),
+        at,
+    )
+
+
+def _check_choice(word: str, choices: list[str] | tuple[str, ...], what: str, at: At) -> None:
+    if word not in choices:
+        raise at.error(f"unknown {what} `{word}`", suggest(word, choices), words=word)
+
+
+def _overridden(statements: list[Statement], overrides: Text) -> list[Statement]:
+    def assigned(node: ast.stmt) -> str:
+        match node:
+            case ast.Assign([target]) | ast.AugAssign(target):
+                return ast.unparse(target)
+        return ""
+
+    result = list(statements)
+    names = [assigned(statement.node) for statement in statements]
+    for node in overrides.statements:
+        name = assigned(node)
+        if not name or names.count(name) != 1:
+            remedy = "give each of its steps a name of its own" if name in names else suggest(name, names)
+            problem = "an override replaces the one assignment to its name in `compute`"
+            raise overrides.at.error(problem, remedy, words=name)
+        result[names.index(name)] = Statement(node, overrides)
+    return result
+
+
+def _params(written: list[str], signature: Signature, at: At) -> tuple[str | Poly, ...]:
+    values = signature.inputs | signature.outputs
+    params: list[str | Poly] = []
+    for index, text in enumerate(written):
+        if text in values:
+            if text in params:
+                raise (at / index).error(f"`{text}` is listed twice", "list it once")
+            params.append(text)
+            continue
+        size = read_size(text, at / index)
+        for name in size.names:
+            _check_choice(name, [*signature.dims, *(() if size != Poly.of(name) else values)], "name", at / index)
+        params.append(size.substitute({name: signature.dims[name].size for name in size.names}))
+    for name in values:
+        if name not in params:
+            raise at.error(f"`params` lacks `{name}`", "list every input and output, in the old kernel's order")
+    return tuple(params)
+
+
+def summand(store: Store) -> Fold | None:
+    """The sum that a store writes, if that is all it does."""
+    return store.value if isinstance(store.value, Fold) and store.value.operation == "sum" else None
+
+
+def _contract(table: DropInTable, computation: Computation, at: At) -> Contract:
+    stores, dims = computation.stores, computation.signature.dims
+    if isinstance(table.launch, dict):
+        if set(table.launch) != {"grid", "block"} or table.launch["grid"] == table.launch["block"]:
+            raise at.error("a fixed launch names two dimensions", 'write `{ grid = "batch", block = "width" }`')
+        for key, name in table.launch.items():
+            _check_choice(name, list(dims), "dimension", at / key)
+        return Contract((dims[table.launch["grid"]], dims[table.launch["block"]]), fixed=True)
+
+    _check_choice(table.launch, LAUNCHES, "launch", at)
+    if table.launch == "thread per element":
+        sums = [summand(store) if store.element.array.name in table.adds_into else None for store in stores]
+        spans = [total.operands[0].dims if total else store.dims for store, total in zip(stores, sums, strict=True)]
+        widest: tuple[Dim, ...] = max(spans, key=len, default=())
+        return Contract(widest)
+    folds = folds_in(store.value for store in stores)
+    if len({(frozenset(fold.dims), frozenset(fold.over)) for fold in folds}) != 1:
+        remedy = 'its reductions must all be over the same rows; otherwise use "thread per element"'
+        raise at.error(f'"{table.launch}" does not fit this kernel', remedy)
+    return Contract(folds[0].dims, block_per_row=table.launch == "block per row")

@@ -1,0 +1,49 @@
+"""The tables of a spec, as they are written."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+KINDS = ("elementwise", "reduction", "gates")
+
+
+class SpecTable(Struct):
+    kernel: dict[str, Any]
+    targets: list[str] = []
+    reference: Any = None
+
+
+class ReferenceTable(Struct, frozen=True):
+    sha256: Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")] | None = None
+    path: str | None = None
+
+
+class KernelTable(Struct):
+    compute: str
+    inputs: dict[str, Any] = {}
+    outputs: dict[str, Any] = {}
+    kind: str | None = None
+    dims: dict[str, str] = {}
+    types: dict[str, Annotated[list[str], Meta(min_length=1)]] = {}
+    schedule: Any = {}
+    drop_in: Any = None
+
+
+class ScheduleTable(Struct, frozen=True):
+    """Overrides of the planner's choices."""
+
+    threads: Annotated[int, Meta(ge=64, le=1024)] | None = None
+    tiles: Annotated[int, Meta(ge=1, le=16)] | None = None
+
+
+class DropInTable(Struct):
+    entry: str
+    params: list[str]
+    launch: str | dict[str, str] = "thread per element"
+    size_type: str = "i32"
+    same: dict[str, str] = {}
+    functions: dict[str, str] = {}
+    compute: str = ""
+    adds_into: list[str] = []
+    ulp: Annotated[int, Meta(ge=0)] = 0
+    faults: list[str] = []
