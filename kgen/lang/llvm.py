@@ -1,0 +1,108 @@
+"""Has LLVM turn kernels into assembly, in worker processes, and traces its failures back to a template."""
+
+import atexit
+import os
+import pickle
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kgen.errors import KgenError, Place
+from kgen.lang.ir import KernelIR
+from kgen.targets import Target
+
+_AMD_MODULE_FLAGS = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
+
+
+class _Failure(Exception):
+    """What LLVM said before it ended."""
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process.
+        command = [sys.executable, "-P", str(Path(__file__).with_name("llvm_worker.py"))]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+
+    def compile(self, *request: str) -> str:
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+            return str(pickle.load(self._process.stdout))
+        except (EOFError, BrokenPipeError):
+            status = self._process.wait()
+            self._log.seek(0)
+            raise _Failure(self._log.read().decode(errors="replace") or f"it ended with status {status}") from None
+
+    def close(self) -> None:
+        with self._process, self._log:
+            self._process.kill()
+
+
+_idle: list[_Worker] = []
+
+
+@atexit.register
+def _close_idle_workers() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # A forked child must not talk down its parent's pipes.
+
+
+def module_text(kernels: Sequence[KernelIR], target: Target) -> str:
+    lines = [line for kernel in kernels for line in kernel.lines]
+    return "\n".join([*lines, _AMD_MODULE_FLAGS if target.vendor == "amd" else ""])
+
+
+def compile_module(kernels: Sequence[KernelIR], target: Target) -> str:
+    if target.vendor == "nvidia":
+        triple, features = "nvptx64-nvidia-cuda", f"+ptx{max(kernel.ptx for kernel in kernels)}"
+    else:
+        # The mixed-precision instructions turn a product of -0 into +0.
+        triple, features = "amdgcn-amd-amdhsa", "-fma-mix-insts"
+    try:
+        worker = _idle.pop()
+    except IndexError:
+        worker = _Worker()
+    try:
+        assembly = worker.compile(module_text(kernels, target), triple, target.name, features)
+    except BaseException as error:
+        worker.close()
+        if isinstance(error, _Failure):
+            raise _explain(str(error), kernels, target) from None
+        raise
+    _idle.append(worker)
+    return assembly
+
+
+def _explain(log: str, kernels: Sequence[KernelIR], target: Target) -> KgenError:
+    if len(kernels) > 1:
+        for kernel in kernels:
+            compile_module([kernel], target)  # The kernel at fault raises its own error.
+    lines = [line for line in log.splitlines() if line.strip() and line != "LLVM IR parsing error"]
+    reason = re.sub(r"^.*?(error|ERROR): ", "", lines[0])
+    return KgenError(f"LLVM cannot compile this for {target.name}: {reason}", _culprit(log, kernels[0]))
+
+
+def _culprit(log: str, kernel: KernelIR) -> Place:
+    """The line that LLVM gives, or else the first to hold what its message names."""
+    if position := re.search(r"<string>:(\d+):", log):
+        return kernel.places[min(int(position[1]), len(kernel.places)) - 1]
+    clues = [
+        *(f"{register} =" for register in re.findall(r"(%v\d+) =", log)),
+        *(f"@{name}" for name in re.findall(r"llvm(?:\.\w+)+", log)),
+        *(f"@llvm.{name}(" for name in re.findall(r"\bf([a-z]+\d*)\b", log)),  # A selection node, such as `fsin`.
+        *(name for name in re.findall(r"constraint '(.+)'", log) for name in (f"={name}", f",{name},", f'"{name},')),
+        *([" asm "] if re.search("asm|constraint", log) else []),
+        "define ",
+    ]
+    return next(
+        place for clue in clues for line, place in zip(kernel.lines, kernel.places, strict=True) if clue in line
+    )

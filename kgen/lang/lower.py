@@ -1,0 +1,108 @@
+"""Turns the one kernel in a rendered template into an LLVM function."""
+
+import ast
+from dataclasses import dataclass
+
+from kgen.errors import KgenError, Place
+from kgen.lang import machine, memory
+from kgen.lang.builtins import BUILTINS, count_of, one_of
+from kgen.lang.expressions import PointerMaker
+from kgen.lang.ir import Builder, KernelIR
+from kgen.lang.render import Source
+from kgen.lang.scope import Function, Scope
+from kgen.lang.statements import Interpreter
+from kgen.lang.values import NUMBERS, Mistake, Number, Pointer, Value, expect
+from kgen.targets import Target
+
+__all__ = ["PREDEFINED", "lower", "machine", "memory"]  # Importing the last two fills the table of built-ins.
+
+MAX_THREADS = 1024
+PREDEFINED = {
+    **NUMBERS,
+    **BUILTINS,
+    "Ptr": PointerMaker(read_only=False),
+    "Const": PointerMaker(read_only=True),
+}
+
+
+@dataclass(frozen=True)
+class _Options:
+    threads: int = MAX_THREADS  # The largest block.
+    cluster: int = 1  # Blocks along x that run together.
+    blocks: int = 1  # How many such blocks a processor must have registers for.
+
+
+def lower(source: Source, entry: str, target: Target) -> KernelIR:
+    """The kernel is exported as `entry`, whatever the template calls it."""
+    definitions, kernel = _parse(source)
+    place = source.lines[kernel.lineno - 1]
+    code = Builder(entry, target, place)
+    interpreter = Interpreter(code, source, Scope(Scope(variables=PREDEFINED)))
+    try:
+        interpreter.run(definitions)
+        options = _options(interpreter, kernel, target)
+        parameters = [_parameter(interpreter, index, node) for index, node in enumerate(kernel.args.args)]
+        if interpreter.inline(Function(kernel, interpreter.scope, {}), parameters, {}) is not None:
+            raise Mistake("a kernel cannot return a value", "store it through a pointer")
+    except Mistake as mistake:
+        raise KgenError(mistake.problem, place, mistake.remedy) from None
+    except RecursionError:
+        raise KgenError("this code nests too deeply", code.place, "name some of its parts") from None
+    return code.finish(_header(entry, parameters, options, target), place)
+
+
+def _parse(source: Source) -> tuple[list[ast.stmt], ast.FunctionDef]:
+    statements = source.parse()
+    kernels = [node for node in statements if isinstance(node, ast.FunctionDef) and node.decorator_list]
+    if len(kernels) != 1:
+        place = source.place(kernels[1]) if kernels else Place(source.lines[-1].file)
+        raise KgenError("a template must define exactly one kernel", place, "mark it `@kernel(threads=...)`")
+    return [node for node in statements if node is not kernels[0]], kernels[0]
+
+
+def _options(interpreter: Interpreter, kernel: ast.FunctionDef, target: Target) -> _Options:
+    decorator = kernel.decorator_list[-1]
+    try:
+        match kernel.decorator_list:
+            case [ast.Call(ast.Name("kernel"), [], keywords)]:
+                known = _Options.__dataclass_fields__
+                given = {one_of(item.arg, known): count_of(interpreter.evaluate(item.value)) for item in keywords}
+            case _:
+                raise Mistake("the only decorator is `@kernel(threads=...)`")
+        options = _Options(**given)
+        if options.threads > MAX_THREADS:
+            raise Mistake(f"a block has at most {MAX_THREADS} threads")
+        if options.cluster > target.max_cluster:
+            raise Mistake(f"{target.name} cannot run clusters of {options.cluster} blocks")
+    except Mistake as mistake:
+        raise interpreter.error(mistake, decorator) from None
+    return options
+
+
+def _parameter(interpreter: Interpreter, index: int, node: ast.arg) -> Value:
+    if node.annotation is None:
+        raise Mistake(f"the parameter `{node.arg}` has no type", f"write it as in `{node.arg}: Ptr[f32]`")
+    return Value(expect(interpreter.evaluate(node.annotation), Number | Pointer, "a type"), f"%p{index}")
+
+
+def _header(entry: str, parameters: list[Value], options: _Options, target: Target) -> str:
+    def declared(parameter: Value) -> str:
+        # With these attributes, loads take NVIDIA's read-only path and AMD's scalar one.
+        read_only = isinstance(parameter.type, Pointer) and parameter.type.read_only
+        return f"{parameter.type.llvm} {'noalias readonly ' * read_only}noundef {parameter.name}"
+
+    if target.vendor == "nvidia":
+        convention = "ptx_kernel"
+        attributes = {"nvvm.maxntid": str(options.threads)}
+        if options.cluster > 1:
+            attributes["nvvm.cluster_dim"] = f"{options.cluster},1,1"
+        if options.blocks > 1:
+            attributes["nvvm.minctasm"] = str(options.blocks)
+    else:
+        convention = "amdgpu_kernel"
+        attributes = {
+            "amdgpu-flat-work-group-size": f"1,{options.threads}",
+            "uniform-work-group-size": "true",
+        }
+    written = " ".join(f'"{name}"="{value}"' for name, value in attributes.items())
+    return f"define {convention} void @{entry}({', '.join(map(declared, parameters))}) nounwind {written}"
