@@ -1,0 +1,57 @@
+"""`kgen build`."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kgen.cli.diff import show
+from kgen.cli.options import Specs, Targets
+from kgen.errors import KgenError
+
+if TYPE_CHECKING:
+    from kgen.output import Change
+
+
+def build(
+    specs: Specs,
+    targets: Targets = None,
+    folder: Annotated[Path, typer.Option("--output", "-o", help="Where to write.")] = Path("out"),
+    check: Annotated[bool, typer.Option("--check", help="Write nothing, and exit 1 if the folder is stale.")] = False,
+) -> None:
+    """Compile specs to assembly, with a manifest beside each listing."""
+    from kgen import output
+    from kgen.build import plan_changes
+    from kgen.spec.read import read_specs
+    from kgen.targets import find_target
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that writing is undone.
+    chosen = [find_target(name) for name in targets or ()]
+    files, changes = plan_changes(read_specs(specs), chosen, folder)
+    if check and changes:
+        _show_staleness(changes)
+        raise typer.Exit(1)
+    output.apply(changes)
+    for change in changes:
+        print("removed" if change.new is None else "wrote", change.path)
+    print(f"{len(files)} files in {folder} are up to date")
+
+
+def _show_staleness(changes: "list[Change]") -> None:
+    from kgen.diff.files import compare_texts
+    from kgen.diff.report import Report
+
+    diffs = []
+    for change in changes:
+        old, new = (None if side is None else side.decode(errors="replace") for side in (change.old, change.new))
+        try:
+            diffs.append(compare_texts(str(change.path), old, new))
+        except KgenError as error:
+            print(f"{change.path} is damaged: {error.problem}")
+    show(Report(diffs))
+    for change in changes:
+        state = "missing" if change.old is None else "no longer made" if change.new is None else "stale"
+        print(f"{state}: {change.path}")
+    print("run the same command without `--check` to bring the folder up to date")

@@ -1,0 +1,153 @@
+"""The manifest beside each listing: all that a host needs to choose a variant and launch it.
+
+Every string that stands for a number is a launch formula. `docs/manifest.md` describes the format.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from kgen.device import Dim3
+from kgen.errors import KgenError
+from kgen.formula import evaluate
+
+FORMAT = 1
+WORKSPACE_ALIGNMENT = 256
+
+
+class _Part(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Argument(_Part, frozen=True):
+    name: str
+    type: str
+    shape: list[str] | None = None  # `None` for a scalar.
+    default: str | None = None  # As text, since JSON has no infinity.
+
+
+class Requirement(_Part, frozen=True):
+    test: str
+    message: str
+
+
+class Parameter(_Part, frozen=True):
+    type: str  # "pointer", or a scalar type.
+    value: str  # The name of an array, a workspace or a float input; or a formula.
+
+
+class Launch(_Part, frozen=True):
+    entry: str
+    parameters: list[Parameter]
+    grid: list[str]
+    block: list[str]
+    shared_bytes: str = "0"  # Dynamic shared memory.
+
+
+class Variant(_Part, frozen=True):
+    name: str
+    launches: list[Launch]
+    requires: list[str] = []  # Without these, its results are wrong.
+    prefers: list[str] = []  # Without these, a later variant is faster.
+    define: dict[str, str] = {}  # Names for the formulas after them.
+    workspace: dict[str, str] = {}  # Bytes.
+
+
+class Stage(_Part, frozen=True):
+    variants: list[Variant]
+
+
+class Kernel(_Part, frozen=True):
+    inputs: list[Argument]
+    outputs: list[Argument]
+    stages: list[Stage]
+    requires: list[Requirement] = []
+    workspace: dict[str, str] = {}  # What stages hand on to each other.
+
+
+class Manifest(_Part, frozen=True):
+    generator: str
+    format: int
+    spec: str
+    schedule: str
+    target: str
+    kernels: dict[str, Kernel]
+
+
+@dataclass(frozen=True)
+class BoundLaunch:
+    entry: str
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    arguments: tuple[tuple[str, int | str], ...]  # Each type, with a number or the name of what the caller has.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What one call launches."""
+
+    variants: tuple[Variant, ...]
+    launches: tuple[BoundLaunch, ...]
+    workspace: Mapping[str, int]
+
+
+def check_requirements(kernel: Kernel, values: Mapping[str, int]) -> None:
+    for requirement in kernel.requires:
+        if not evaluate(requirement.test, values):
+            names = [name for name in dict.fromkeys(re.findall(r"\w+", requirement.test)) if name in values]
+            raise KgenError(f"{requirement.message}, but {', '.join(f'{name} = {values[name]}' for name in names)}")
+
+
+def define(variant: Variant, values: Mapping[str, int]) -> dict[str, int]:
+    """A name that the caller has set stays as it is, which is how a drop-in's block size is chosen."""
+    known = dict(values)
+    for name, formula in variant.define.items():
+        known.setdefault(name, evaluate(formula, known))
+    return known
+
+
+def holds(tests: list[str], values: Mapping[str, int]) -> bool:
+    return all(evaluate(test, values) for test in tests)
+
+
+def schedule(kernel: Kernel, values: Mapping[str, int], insist: Variant | None = None) -> Schedule:
+    """`values` has the sizes, the i32 inputs and each array's address. `insist` overrides one stage's choice."""
+    chosen, launches = [], []
+    workspace = {name: evaluate(size, values) for name, size in kernel.workspace.items()}
+    for stage in kernel.stages:
+        insisted = [variant for variant in stage.variants if variant is insist]
+        for variant in insisted or stage.variants:
+            known = define(variant, values)
+            if holds(variant.requires, known) and (insisted or holds(variant.prefers, known)):
+                break
+        else:
+            raise KgenError(f"no variant can run these sizes: {' and '.join(variant.requires)} is required")
+        chosen.append(variant)
+        workspace |= {name: evaluate(size, known) for name, size in variant.workspace.items()}
+        launches += [_bind(launch, known) for launch in variant.launches]
+    return Schedule(tuple(chosen), tuple(launch for launch in launches if all(launch.grid + launch.block)), workspace)
+
+
+def _bind(launch: Launch, values: Mapping[str, int]) -> BoundLaunch:
+    def dim3(formulas: list[str]) -> Dim3:
+        x, y, z = (evaluate(formula, values) for formula in [*formulas, "1", "1"][:3])
+        return x, y, z
+
+    # An i32 input that only the kernel uses is not among the values.
+    arguments = tuple(
+        (
+            p.type,
+            p.value if p.type[0] not in "iu" or _is_input(p.value, values) else evaluate(p.value, values),
+        )
+        for p in launch.parameters
+    )
+    return BoundLaunch(
+        launch.entry, dim3(launch.grid), dim3(launch.block), evaluate(launch.shared_bytes, values), arguments
+    )
+
+
+def _is_input(formula: str, values: Mapping[str, int]) -> bool:
+    return formula.isidentifier() and formula not in values

@@ -1,0 +1,1 @@
+"""Planners decide how to compute a spec: stages, variants, tiles, vector widths and launch geometry."""

@@ -1,0 +1,69 @@
+"""A plan: the manifest's entry for a kernel, and what to render for each launch in it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from kgen import manifest
+from kgen.shapes import volume
+from kgen.spec.graph import Array
+from kgen.spec.model import Computation
+from kgen.spec.schema import ScheduleTable
+from kgen.targets import Target
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One kernel of a listing."""
+
+    name: str
+    template: str
+    params: str  # Its parameter list, in the kernel language.
+    plan: Mapping[str, Any]  # What the template spells out.
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: manifest.Kernel
+    entries: dict[str, Entry]
+
+
+@dataclass
+class Planning:
+    """What every planner of one kernel is given, and the entries that they have asked for so far."""
+
+    name: str
+    computation: Computation
+    target: Target
+    overrides: ScheduleTable
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+    def add(self, suffix: str, template: str, params: str, plan: Mapping[str, Any]) -> str:
+        """Variants share an entry by giving it the same suffix."""
+        name = f"{self.name}__{suffix}"
+        self.entries.setdefault(name, Entry(name, template, params, plan))
+        return name
+
+    def finish(self, stages: list[manifest.Stage], workspace: Iterable[Array] = ()) -> Plan:
+        signature = self.computation.signature
+        kernel = manifest.Kernel(
+            inputs=[
+                _argument(value)
+                if isinstance(value, Array)
+                else manifest.Argument(name, value.dtype, default=None if value.default is None else str(value.default))
+                for name, value in signature.inputs.items()
+            ],
+            outputs=[_argument(array) for array in signature.outputs.values()],
+            stages=stages,
+            requires=[manifest.Requirement(item.test, item.message) for item in self.computation.requirements],
+            workspace=bytes_of(workspace),
+        )
+        return Plan(kernel, self.entries)
+
+
+def _argument(array: Array) -> manifest.Argument:
+    return manifest.Argument(array.name, array.dtype, [str(dim.size) for dim in array.shape])
+
+
+def bytes_of(arrays: Iterable[Array]) -> dict[str, str]:
+    return {array.name: str(volume(array.shape) * array.itemsize) for array in arrays}
