@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kgen.device import Bytes, Finding, Launch
+from kgen.emulator.launch import checked_launch
 from kgen.errors import KgenError
 from kgen.listing.model import Listing
 from kgen.runtime.driver import call, cuda, gpu
@@ -39,12 +40,12 @@ class CudaDevice:
     def launch(self, listing: Listing, launch: Launch) -> None:
         if listing.vendor != "nvidia":
             raise KgenError(f"{listing.source} is AMD assembly, which a CUDA device cannot run")
+        launch = checked_launch(listing, launch)
         function = self.gpu.function(listing.tidy, launch.entry)
         values = [ctypes.create_string_buffer(argument) for argument in launch.arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        shared_limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.gpu.allow_shared(function, launch.shared_bytes)
         with self.gpu.current():
-            call(cuda.cuFuncSetAttribute, function, shared_limit, launch.shared_bytes)
             geometry = (*launch.grid, *launch.block, launch.shared_bytes)
             call(cuda.cuLaunchKernel, function, *geometry, 0, ctypes.addressof(pointers), 0)
             (status,) = cuda.cuCtxSynchronize()

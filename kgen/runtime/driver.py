@@ -45,12 +45,8 @@ class Gpu:
             ) from error
         device = call(cuda.cuDeviceGet, ordinal)
         attributes = cuda.CUdevice_attribute
-        major = call(
-            cuda.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
-        )
-        minor = call(
-            cuda.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
-        )
+        major = call(cuda.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+        minor = call(cuda.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
         self.capability: int = 10 * major + minor
         self.context = call(cuda.cuDevicePrimaryCtxRetain, device)
         self._modules: dict[str, Any] = {}
@@ -69,6 +65,13 @@ class Gpu:
             if ptx not in self._modules:
                 self._modules[ptx] = _load_module(ptx)
             return call(cuda.cuModuleGetFunction, self._modules[ptx], entry.encode())
+
+    def allow_shared(self, function: Any, size: int) -> None:
+        """A kernel gets much dynamic shared memory only if it has asked."""
+        limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        with self.current():
+            if size > call(cuda.cuFuncGetAttribute, limit, function):
+                call(cuda.cuFuncSetAttribute, function, limit, size)
 
 
 @cache

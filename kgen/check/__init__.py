@@ -1,0 +1,1 @@
+"""Judges a listing by running it: against the float64 answer, and against a supplied kernel."""

@@ -1,0 +1,185 @@
+"""Chooses the sizes, alignments and data that a variant is tried on."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kgen import manifest
+from kgen.case import Buffer, Case
+from kgen.check.data import Dice, poison
+from kgen.dtypes import DTYPES, is_float
+from kgen.host import make_case
+from kgen.shapes import volume
+from kgen.spec import graph
+from kgen.spec.model import Computation
+
+_SMALL = (1, 1, 2, 3, 4, 5, 7, 8, 8, 16, 24, 33)
+_LONG = (
+    *(
+        1,
+        3,
+        12,
+        31,
+        32,
+        40,
+        64,
+        100,
+        127,
+        128,
+        136,
+        200,
+        257,
+        520,
+        769,
+        1000,
+        1024,
+        1544,
+        2051,
+        3584,
+        4096,
+        4099,
+    ),
+    *(
+        6152,
+        8192,
+        9001,
+        12296,
+        16384,
+        20001,
+        24584,
+        32768,
+        33001,
+        50257,
+        65544,
+        131072,
+        200003,
+        262144,
+        300008,
+    ),
+)
+_INTEGERS = (0, 1, 2, 3, 4, 7, 8, 37)
+_DRAWS = 400
+
+
+@dataclass(frozen=True)
+class Effort:
+    trials: int  # For each variant.
+    elements: int  # The most in any array or loop.
+
+
+@dataclass(frozen=True)
+class Trial:
+    variant: manifest.Variant
+    sizes: Mapping[str, int]
+    inputs: Mapping[str, Any]
+    flavour: str
+    case: Case
+
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{name.lstrip('_')} {size}" for name, size in self.sizes.items())
+        return f"{self.variant.name}, on {self.flavour} values{sizes and ' with '}{sizes}"
+
+
+class Trials:
+    def __init__(self, computation: Computation, kernel: manifest.Kernel, seed: str) -> None:
+        self._signature, self._kernel, self._seed = computation.signature, kernel, seed
+        nodes = graph.walk(store.value for store in computation.stores)
+        spans = {*(node.dims for node in nodes), *(array.shape for array in self._signature.arrays.values())}
+        self._volumes = [volume(span) for span in spans]
+        self._extents = {dim.size for span in spans for dim in span}
+        self._drawn: dict[int, list[dict[str, int]]] = {}
+
+    def of(
+        self,
+        variant: manifest.Variant,
+        effort: Effort,
+        flavours: Sequence[str],
+        blocks: Sequence[int] = (),
+        filled: Sequence[str] = (),
+    ) -> Iterator[Trial]:
+        """`blocks` has block sizes to go through, for a drop-in. `filled` outputs start with values."""
+        for number, values in enumerate(self._varied(variant, effort)):
+            dice = Dice(f"{self._seed} {variant.name} {number}")
+            flavour = flavours[number % len(flavours)]
+            if blocks and "_threads" in variant.define:
+                values = values | {"_threads": blocks[number % len(blocks)]}
+            yield self._trial(variant, values, dice, flavour, filled)
+
+    def _draws(self, elements: int) -> list[dict[str, int]]:
+        """Values for the manifest's formulas: sizes, i32 inputs, and each array's distance from alignment."""
+        if elements in self._drawn:
+            return self._drawn[elements]
+        signature, dice = self._signature, Dice(self._seed)
+        # Literal sizes may leave no choice but to be large.
+        least = self._largest(dict.fromkeys(signature.sizes, 1))
+        budget = max(elements, 16 * least if least <= 64 * elements else least)
+        draws = self._drawn[elements] = []
+        for _ in range(_DRAWS):
+            values = {name: dice.choice(_SMALL) for name in signature.sizes}
+            for name in [dice.choice(signature.sizes) for _ in range(dice.choice((1, 1, 2))) if values]:
+                fitting = [size for size in _LONG if self._largest(values | {name: size}) <= budget]
+                values[name] = dice.choice(fitting[-dice.choice((4, len(_LONG))) :] or [1])
+            if values and dice.choice(range(20)) == 0:
+                values[dice.choice(signature.sizes)] = 0
+            values |= {name: dice.choice(_INTEGERS) for name, s in signature.scalars.items() if not is_float(s.dtype)}
+            skewed = dice.choice((False, False, True))
+            values |= {name: a.itemsize * dice.choice((0, 1)) * skewed for name, a in signature.arrays.items()}
+            if (
+                self._largest(values) <= budget
+                and all(extent.evaluate(values) >= 0 for extent in self._extents)
+                and manifest.holds([requirement.test for requirement in self._kernel.requires], values)
+            ):
+                draws.append(values)
+        return draws
+
+    def _largest(self, values: Mapping[str, int]) -> int:
+        return max((size.evaluate(values) for size in self._volumes), default=1)
+
+    def _varied(self, variant: manifest.Variant, effort: Effort) -> list[dict[str, int]]:
+        """Of the draws that the variant accepts, those that between them launch it in the most different ways."""
+        traits = []
+        for values in self._draws(effort.elements):
+            known = manifest.define(variant, values)
+            if manifest.holds(variant.requires, known):
+                traits.append((values, self._traits(variant, known)))
+        chosen: list[dict[str, int]] = []
+        seen: set[tuple[str, int]] = set()
+        while traits and len(chosen) < effort.trials:
+            # The first is the largest: it gets ordinary values, and reaches the most code.
+            best = max(traits, key=lambda pair: len(pair[1] - seen) if chosen else self._largest(pair[0]))
+            traits.remove(best)
+            chosen.append(best[0])
+            seen |= best[1]
+        return chosen
+
+    def _traits(self, variant: manifest.Variant, known: Mapping[str, int]) -> set[tuple[str, int]]:
+        signature = self._signature
+        traits = {(name, min(known[name], 2)) for name in signature.sizes}
+        traits |= {(f"{name} is odd", known[name] % 2) for name in signature.sizes}
+        traits |= {(f"{name} is long", known[name] > 300) for name in signature.sizes}
+        traits |= {(name, known[name].bit_length() // 2) for name in variant.define}
+        return traits | {("skewed", any(known[name] for name in signature.arrays))}
+
+    def _trial(
+        self,
+        variant: manifest.Variant,
+        values: dict[str, int],
+        dice: Dice,
+        flavour: str,
+        filled: Sequence[str],
+    ) -> Trial:
+        signature = self._signature
+        inputs: dict[str, Any] = {}
+        for name, scalar in signature.scalars.items():
+            fraction = float(dice.uniform(1)[0]) * 0.875 + 0.0625
+            usual = fraction if scalar.default is None else dice.choice((scalar.default, fraction))
+            inputs[name] = DTYPES[scalar.dtype].type(values.get(name, usual))
+        buffers = {}
+        for name, array in signature.arrays.items():
+            shape = [dim.size.evaluate(values) for dim in array.shape]
+            if name in signature.inputs or name in filled:
+                inputs[name] = dice.array(shape, array.dtype, flavour)
+            buffers[name] = Buffer(inputs[name] if name in inputs else poison(shape, array.dtype), skew=values[name])
+        case = make_case(manifest.schedule(self._kernel, values, insist=variant), buffers, inputs)
+        sizes = {name: values[name] for name in (*signature.sizes, "_threads") if name in values}
+        return Trial(variant, sizes, inputs, flavour, case)

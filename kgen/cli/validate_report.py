@@ -1,0 +1,109 @@
+"""What `kgen validate` prints and saves."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kgen.casefile import save_case
+from kgen.check.supplied import Supplied, SuppliedFile, record_path
+from kgen.listing.demangle import short_name
+from kgen.spec.model import Spec
+from kgen.targets import TARGETS
+from kgen.terminal import notes_of
+from kgen.validate import Job, Outcome
+
+_STYLES = {"passed": "green", "failed": "bold red", "not run": "yellow"}
+
+
+def notes(specs: Sequence[Spec], supplied: Mapping[Path, Supplied | None]) -> Iterator[str]:
+    for spec in specs:
+        source = supplied.get(spec.path)
+        if isinstance(source, SuppliedFile):
+            yield from notes_of(source.listing)
+        elif source:
+            yield f"no folder of supplied files was named, so their record {record_path(spec)} is used"
+        for kernel in spec.kernels:
+            for fault in kernel.drop_in.faults if kernel.drop_in else ():
+                yield f"{spec.name}.{kernel.name}: the old kernel has a known fault: {fault}"
+
+
+def with_progress(finishing: Iterator[list[Outcome]], jobs: Sequence[Job]) -> list[Outcome]:
+    outcomes = []
+    print(f"checking {len(jobs)} listing{'s' * (len(jobs) != 1)}", file=sys.stderr, flush=True)
+    for number, finished in enumerate(finishing, start=1):
+        job = finished[0].job
+        print(f"[{number}/{len(jobs)}] {job.spec.stem} {job.schedule} {job.target}", file=sys.stderr, flush=True)
+        outcomes += finished
+    return sorted(outcomes, key=lambda outcome: jobs.index(outcome.job))
+
+
+def show(outcomes: Sequence[Outcome], specs: Sequence[Spec], folder: Path, quick: bool) -> None:
+    console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
+    for table in [_supplied_table(outcomes, specs)] if quick else [_table(outcomes, spec) for spec in specs]:
+        if table.row_count:
+            console.print(table, "")
+    for outcome in outcomes:
+        if outcome.verdict.status != "passed":
+            job = outcome.job
+            print(f"{outcome.verdict.status}: {job.spec.stem}.{outcome.kernel}, {job.schedule}, {job.target}")
+            print(f"  {outcome.verdict.detail}")
+            if outcome.verdict.case:
+                print(f"  replay it with: {_save(outcome, folder)}")
+
+    if not quick:
+        passed = [outcome for outcome in outcomes if outcome.verdict.status == "passed"]
+        print(f"{len(passed)} of {len(outcomes)} checks passed, in {sum(o.verdict.trials for o in passed)} trials")
+    replacing = {spec.path for spec in specs if spec.reference}
+    regenerated: dict[tuple[Path, str], bool] = {}
+    for outcome in outcomes:
+        if outcome.job.schedule == "drop-in" and outcome.job.spec in replacing:
+            key = (outcome.job.spec, outcome.kernel)
+            regenerated[key] = regenerated.get(key, True) and outcome.verdict.status == "passed"
+    if regenerated:
+        print(f"{sum(regenerated.values())} of {len(regenerated)} supplied kernels regenerated")
+
+
+def _cell(outcome: Outcome) -> Text:
+    status = outcome.verdict.status
+    return Text(f"ok: {outcome.verdict.detail}" if status == "passed" else status.upper(), _STYLES[status])
+
+
+def _table(outcomes: Sequence[Outcome], spec: Spec) -> Table:
+    own = [outcome for outcome in outcomes if outcome.job.spec == spec.path]
+    table = Table(spec.name, "schedule", *dict.fromkeys(outcome.job.target for outcome in own), box=None)
+    for kernel in spec.kernels:
+        for schedule in dict.fromkeys(outcome.job.schedule for outcome in own):
+            if row := [o for o in own if (o.kernel, o.job.schedule) == (kernel.name, schedule)]:
+                table.add_row(kernel.name, schedule, *map(_cell, row))
+    return table
+
+
+def _supplied_table(outcomes: Sequence[Outcome], specs: Sequence[Spec]) -> Table:
+    table = Table("supplied kernel", "target", "interface", "results", box=None)
+    table.add_column("instructions: theirs", justify="right")
+    table.add_column("ours", justify="right")
+    entries = {(spec.path, k.name): k.drop_in.entry for spec in specs for k in spec.kernels if k.drop_in}
+    for outcome in outcomes:
+        same = Text("same", _STYLES["passed"]) if outcome.verdict.same_interface else Text("DIFFERS", _STYLES["failed"])
+        counts = ("-" if count is None else str(count) for count in outcome.instructions)
+        name = short_name(entries[outcome.job.spec, outcome.kernel])
+        table.add_row(name, outcome.job.target, same, _cell(outcome), *counts)
+    return table
+
+
+def _save(outcome: Outcome, folder: Path) -> str:
+    """Keep the listing and the case, and return the command that runs them."""
+    job = outcome.job
+    assert outcome.verdict.case
+    own = folder / job.spec.stem / job.schedule / job.target / outcome.kernel
+    own.mkdir(parents=True, exist_ok=True)
+    listing, case = own / f"listing{TARGETS[job.target].suffix}", own / "case.toml"
+    listing.write_text(outcome.assembly)
+    save_case(outcome.verdict.case, case)
+    command = ["kgen", "run", listing, "--case", case, "--device", job.device, "-o", own / "results"]
+    return shlex.join(map(str, command))

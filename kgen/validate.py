@@ -1,0 +1,190 @@
+"""Compiles specs and has the checker judge the assembly, kernel by kernel and target by target."""
+
+import multiprocessing
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from kgen import compiler
+from kgen.build import units_of
+from kgen.check import supplied as references
+from kgen.check.drop_in import RECORDED, check_drop_in, drop_in_trials
+from kgen.check.supplied import Record, Recorded, Supplied, SuppliedFile, SuppliedRecord
+from kgen.check.trials import Effort
+from kgen.check.tuned import check_tuned
+from kgen.check.verdict import Failure, Verdict, judged
+from kgen.device import Device
+from kgen.emulator.device import Emulator
+from kgen.errors import KgenError, Place, suggest
+from kgen.jsontext import json_text
+from kgen.listing.demangle import spellings
+from kgen.listing.read import parse_listing, read_listing
+from kgen.spec.model import Kernel, Spec
+from kgen.spec.read import read_spec
+from kgen.targets import TARGETS, Target, newest_target
+
+EFFORTS = {"cpu": Effort(trials=5, elements=26_000), "cuda": Effort(trials=15, elements=700_000)}
+MAX_PROCESSES = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    """One listing to compile and check. It is small, so that it can go to another process."""
+
+    spec: Path
+    schedule: str
+    target: str
+    kernels: tuple[str, ...]
+    device: str
+    references: Path | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    kernel: str
+    verdict: Verdict
+    instructions: tuple[int | None, int | None] = (
+        None,
+        None,
+    )  # Of a drop-in: the supplied kernel's, and ours.
+    assembly: str = ""  # Kept where a case failed, so that it can be replayed.
+
+
+def chosen_kernels(specs: Sequence[Spec], patterns: Sequence[str]) -> list[Spec]:
+    """The specs, with only the kernels that a pattern names."""
+
+    def names(kernel: Kernel) -> set[str]:
+        return {kernel.name, kernel.family, *(spellings(kernel.drop_in.entry) if kernel.drop_in else ())}
+
+    def matches(kernel: Kernel, pattern: str) -> bool:
+        return any(name == pattern or fnmatchcase(name, pattern) for name in names(kernel))
+
+    kernels = [kernel for spec in specs for kernel in spec.kernels]
+    for pattern in patterns:
+        if not any(matches(kernel, pattern) for kernel in kernels):
+            raise KgenError(f"no kernel matches `{pattern}`", remedy=suggest(pattern, {k.name for k in kernels}))
+    wanted = {id(k) for k in kernels if not patterns or any(matches(k, pattern) for pattern in patterns)}
+    return [replace(spec, kernels=tuple(k for k in spec.kernels if id(k) in wanted)) for spec in specs]
+
+
+def plan_jobs(specs: Sequence[Spec], targets: Sequence[Target], device: str, folder: Path | None) -> list[Job]:
+    return [
+        Job(unit.spec.path, unit.schedule, unit.target.name, _names(unit.spec, unit.schedule), device, folder)
+        for unit in units_of(specs, targets)
+    ]
+
+
+def quick_job(spec: Spec, supplied: Supplied, device: str, folder: Path | None) -> Job:
+    """The drop-ins, on the supplied file's own target."""
+    if supplied.target not in TARGETS:
+        raise KgenError(f"kgen does not compile for its reference's target, {supplied.target}", Place(str(spec.path)))
+    return Job(spec.path, "drop-in", supplied.target, _names(spec, "drop-in"), device, folder)
+
+
+def _names(spec: Spec, schedule: str) -> tuple[str, ...]:
+    return tuple(kernel.name for kernel in spec.scheduled(schedule))
+
+
+def runnable_on_gpu(specs: Sequence[Spec], targets: Sequence[Target]) -> tuple[list[Spec], list[str]]:
+    """The specs with the targets that this GPU runs, or else with its own; and the targets left out."""
+    from kgen.runtime.driver import gpu
+
+    capability = gpu(0).capability
+    for target in targets:
+        if not target.runs_on(capability):
+            remedy = "leave out `--device cuda`, to run it in the emulator"
+            raise KgenError(
+                f"this GPU, of compute capability {capability / 10}, cannot run {target.name}", remedy=remedy
+            )
+    left_out = {target.name: None for spec in specs for target in spec.targets if not target.runs_on(capability)}
+    narrowed = [
+        replace(
+            spec,
+            targets=tuple(t for t in spec.targets if t.runs_on(capability)) or (newest_target(capability),),
+        )
+        for spec in specs
+    ]
+    return narrowed, [] if targets else list(left_out)
+
+
+def run_jobs(jobs: Sequence[Job]) -> Iterator[list[Outcome]]:
+    """Each job's outcomes, as it ends."""
+    workers = min(MAX_PROCESSES, os.cpu_count() or 1, len(jobs))
+    if workers <= 1:
+        yield from map(run_job, jobs)
+        return
+    # A forked process could not use CUDA. After a fault a process cannot either, so on a GPU none is reused.
+    reuse = 1 if jobs[0].device == "cuda" else None
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), max_tasks_per_child=reuse)
+    try:
+        longest_first = sorted(jobs, key=lambda job: job.schedule != "tuned")
+        for future in as_completed([pool.submit(run_job, job) for job in longest_first]):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def open_device(name: str) -> Device:
+    if name == "cuda":
+        from kgen.runtime.cuda_device import CudaDevice
+
+        return CudaDevice()
+    return Emulator()
+
+
+def run_job(job: Job) -> list[Outcome]:
+    spec, target = read_spec(job.spec), TARGETS[job.target]
+    spec = replace(spec, kernels=tuple(kernel for kernel in spec.kernels if kernel.name in job.kernels))
+    compiled = compiler.compile_spec(spec, job.schedule, target)
+    listing = parse_listing(compiled.assembly, f"{spec.name}/{job.schedule}/{target.name}{target.suffix}")
+    device, effort = open_device(job.device), EFFORTS[job.device]
+    supplied = references.open_supplied(spec, job.references) if job.schedule == "drop-in" else None
+    outcomes = []
+    for kernel in spec.kernels:
+        described, old = compiled.manifest.kernels[kernel.name], kernel.drop_in
+        counts: tuple[int | None, int | None] = (None, None)
+        if job.schedule == "tuned" or old is None:
+            verdict = judged(partial(check_tuned, kernel, described, listing, device, effort))
+        else:
+            efforts = [RECORDED] if isinstance(supplied, SuppliedRecord) else [RECORDED, effort]
+            verdict = judged(partial(check_drop_in, old, described, listing, device, efforts, supplied))
+            facts = supplied and supplied.facts(old.entry)
+            counts = (facts.instructions if facts else None, len(listing.kernels[old.entry].instructions))
+        if job.schedule == "drop-in" and spec.reference and not supplied and verdict.status == "passed":
+            verdict = Verdict("not run", "neither the supplied file nor its record is at hand; pass `--references`")
+        outcomes.append(Outcome(job, kernel.name, verdict, counts, compiled.assembly if verdict.case else ""))
+    return outcomes
+
+
+def write_record(spec: Spec, folder: Path | None) -> Path:
+    """Run the supplied kernels in the emulator, and keep their results beside the spec."""
+    assert spec.reference and spec.reference.sha256
+    file = references.find_file(spec, folder)
+    if file is None:
+        raise KgenError("a record is made from the supplied file", Place(str(spec.path)), "pass `--references DIR`")
+    supplied, kernels = SuppliedFile(read_listing(file)), {}
+    plans = compiler.plan(spec, "drop-in", next(iter(TARGETS.values())))  # A launch contract is the same on all.
+    for kernel in spec.scheduled("drop-in"):
+        old = kernel.drop_in
+        assert old is not None
+        if (facts := supplied.facts(old.entry)) is None:
+            raise (old.at / "entry").error(f"{file} has no such entry", suggest(old.entry, supplied.listing.kernels))
+        try:
+            results = {
+                references.digest(trial.case): references.changed_buffers(
+                    trial.case, supplied.results(trial, Emulator())
+                )
+                for trial in drop_in_trials(old, plans[kernel.name].manifest, [RECORDED])
+            }
+        except Failure as failure:
+            raise old.at.error(str(failure), "check `params` and `launch`") from None
+        kernels[old.entry] = Recorded(facts, results)
+    record = Record(references.RECORD_FORMAT, spec.reference.sha256.lower(), supplied.target, kernels)
+    path = references.record_path(spec)
+    path.write_text(json_text(record), newline="\n")
+    return path
