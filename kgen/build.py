@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kgen import output
-from kgen.compiler import PLANNERS, compile_spec
+from kgen.compiler import compile_spec
 from kgen.errors import KgenError, Place
 from kgen.jsontext import json_text
+from kgen.kinds import SCHEDULES
 from kgen.spec.model import Spec
 from kgen.targets import TARGETS, Target
 
@@ -34,9 +35,9 @@ def units_of(specs: Sequence[Spec], targets: Sequence[Target]) -> list[Unit]:
     return [
         Unit(spec, schedule, target)
         for spec in specs
-        for schedule in PLANNERS
-        if spec.scheduled(schedule)
+        for schedule in SCHEDULES
         for target in dict.fromkeys(targets or spec.targets)
+        if spec.scheduled(schedule, target)
     ]
 
 
@@ -58,7 +59,7 @@ def plan_changes(
     replaced = [
         (folder / spec.name / schedule / target.name).with_suffix(suffix)
         for spec in specs
-        for schedule in PLANNERS
+        for schedule in SCHEDULES
         for target in targets or TARGETS.values()
         for suffix in (target.suffix, ".json")
     ]

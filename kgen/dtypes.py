@@ -12,8 +12,13 @@ ELEMENT_TYPES: dict[str, np.dtype[Any]] = {
     "f64": np.dtype(np.float64),
     "i32": np.dtype(np.int32),
 }
-# Sizes and positions are i64, and a drop-in may take them as u32. No array of a spec has these types.
-DTYPES: dict[str, np.dtype[Any]] = ELEMENT_TYPES | {"i64": np.dtype(np.int64), "u32": np.dtype(np.uint32)}
+# These are for sizes and positions, packed weights and FP8 caches. `compute` has no arrays of them.
+DTYPES: dict[str, np.dtype[Any]] = ELEMENT_TYPES | {
+    "i64": np.dtype(np.int64),
+    "u32": np.dtype(np.uint32),
+    "u8": np.dtype(np.uint8),
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+}
 
 
 def float_info(dtype: str) -> Any:
@@ -21,7 +26,7 @@ def float_info(dtype: str) -> Any:
 
 
 def is_float(dtype: str) -> bool:
-    return dtype.startswith(("f", "bf"))
+    return dtype.startswith(("f", "bf", "e"))
 
 
 def compute_type(dtype: str) -> str:

@@ -5,19 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from kgen.case import Argument, Buffer, Case, Pointer, Step
+from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct
 from kgen.dtypes import DTYPES
-from kgen.manifest import Schedule
+from kgen.manifest import BoundParameter, Schedule
 
 UNWRITTEN = 0xFF  # A NaN in every float type.
 
 
 def make_case(schedule: Schedule, buffers: Mapping[str, Buffer], scalars: Mapping[str, Any]) -> Case:
-    def argument(type: str, value: int | str) -> Argument:
-        if type == "pointer":
+    def plain(parameter: BoundParameter) -> Pointer | np.generic:
+        value = parameter.value
+        if parameter.type == "pointer":
             return Pointer(str(value))
-        number: np.generic = DTYPES[type].type(scalars[value] if isinstance(value, str) else value)
+        with np.errstate(over="ignore"):
+            number: np.generic = DTYPES[parameter.type].type(scalars[value] if isinstance(value, str) else value)
         return number
+
+    def argument(parameter: BoundParameter) -> Argument:
+        if parameter.type == "struct":
+            return Struct(int(parameter.value), {offset: plain(field) for offset, field in parameter.fields.items()})
+        return plain(parameter)
 
     workspace = {name: Buffer(np.full(size, UNWRITTEN, np.uint8)) for name, size in schedule.workspace.items()}
     steps = tuple(
@@ -25,7 +32,7 @@ def make_case(schedule: Schedule, buffers: Mapping[str, Buffer], scalars: Mappin
             each.entry,
             each.grid,
             each.block,
-            tuple(argument(*pair) for pair in each.arguments),
+            tuple(map(argument, each.arguments)),
             each.shared_bytes,
         )
         for each in schedule.launches

@@ -34,8 +34,9 @@ class Requirement(_Part, frozen=True):
 
 
 class Parameter(_Part, frozen=True):
-    type: str  # "pointer", or a scalar type.
-    value: str  # The name of an array, a workspace or a float input; or a formula.
+    type: str  # "pointer", "struct", or a scalar type.
+    value: str  # The name of an array, a workspace or a float input; or a formula. For a struct, its size.
+    fields: "dict[int, Parameter]" = {}  # Of a struct, by byte offset. Other bytes are zero.
 
 
 class Launch(_Part, frozen=True):
@@ -77,12 +78,19 @@ class Manifest(_Part, frozen=True):
 
 
 @dataclass(frozen=True)
+class BoundParameter:
+    type: str
+    value: int | str  # A number, or the name of something that the caller has.
+    fields: "Mapping[int, BoundParameter]"
+
+
+@dataclass(frozen=True)
 class BoundLaunch:
     entry: str
     grid: Dim3
     block: Dim3
     shared_bytes: int
-    arguments: tuple[tuple[str, int | str], ...]  # Each type, with a number or the name of what the caller has.
+    arguments: tuple[BoundParameter, ...]
 
 
 @dataclass(frozen=True)
@@ -136,18 +144,12 @@ def _bind(launch: Launch, values: Mapping[str, int]) -> BoundLaunch:
         x, y, z = (evaluate(formula, values) for formula in [*formulas, "1", "1"][:3])
         return x, y, z
 
-    # An i32 input that only the kernel uses is not among the values.
-    arguments = tuple(
-        (
-            p.type,
-            p.value if p.type[0] not in "iu" or _is_input(p.value, values) else evaluate(p.value, values),
-        )
-        for p in launch.parameters
-    )
-    return BoundLaunch(
-        launch.entry, dim3(launch.grid), dim3(launch.block), evaluate(launch.shared_bytes, values), arguments
-    )
+    def bound(parameter: Parameter) -> BoundParameter:
+        type, value = parameter.type, parameter.value
+        # An i32 input that only the kernel uses is not among the values.
+        is_formula = type.startswith(("i", "u", "struct")) and (value in values or not value.isidentifier())
+        fields = {offset: bound(field) for offset, field in parameter.fields.items()}
+        return BoundParameter(type, evaluate(value, values) if is_formula else value, fields)
 
-
-def _is_input(formula: str, values: Mapping[str, int]) -> bool:
-    return formula.isidentifier() and formula not in values
+    geometry = dim3(launch.grid), dim3(launch.block), evaluate(launch.shared_bytes, values)
+    return BoundLaunch(launch.entry, *geometry, tuple(map(bound, launch.parameters)))

@@ -10,12 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from kgen import compiler
-from kgen.build import units_of
+from kgen.build import Unit, units_of
 from kgen.check import supplied as references
-from kgen.check.drop_in import RECORDED, check_drop_in, drop_in_trials
-from kgen.check.supplied import Record, Recorded, Supplied, SuppliedFile, SuppliedRecord
-from kgen.check.trials import Effort
-from kgen.check.tuned import check_tuned
+from kgen.check.checker import Scope, check_drop_in, check_tuned, checker_of
+from kgen.check.supplied import Record, Recorded, Supplied, SuppliedFile
 from kgen.check.verdict import Failure, Verdict, judged
 from kgen.device import Device
 from kgen.emulator.device import Emulator
@@ -27,7 +25,6 @@ from kgen.spec.model import Kernel, Spec
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS, Target, newest_target
 
-EFFORTS = {"cpu": Effort(trials=5, elements=26_000), "cuda": Effort(trials=15, elements=700_000)}
 MAX_PROCESSES = 8
 
 
@@ -39,7 +36,7 @@ class Job:
     schedule: str
     target: str
     kernels: tuple[str, ...]
-    device: str
+    device: Scope
     references: Path | None
 
 
@@ -48,6 +45,7 @@ class Outcome:
     job: Job
     kernel: str
     verdict: Verdict
+    entry: str = ""  # Of a drop-in.
     instructions: tuple[int | None, int | None] = (
         None,
         None,
@@ -59,7 +57,7 @@ def chosen_kernels(specs: Sequence[Spec], patterns: Sequence[str]) -> list[Spec]
     """The specs, with only the kernels that a pattern names."""
 
     def names(kernel: Kernel) -> set[str]:
-        return {kernel.name, kernel.family, *(spellings(kernel.drop_in.entry) if kernel.drop_in else ())}
+        return {kernel.name, kernel.family, *(name for entry in kernel.replaces for name in spellings(entry))}
 
     def matches(kernel: Kernel, pattern: str) -> bool:
         return any(name == pattern or fnmatchcase(name, pattern) for name in names(kernel))
@@ -72,22 +70,24 @@ def chosen_kernels(specs: Sequence[Spec], patterns: Sequence[str]) -> list[Spec]
     return [replace(spec, kernels=tuple(k for k in spec.kernels if id(k) in wanted)) for spec in specs]
 
 
-def plan_jobs(specs: Sequence[Spec], targets: Sequence[Target], device: str, folder: Path | None) -> list[Job]:
-    return [
-        Job(unit.spec.path, unit.schedule, unit.target.name, _names(unit.spec, unit.schedule), device, folder)
-        for unit in units_of(specs, targets)
-    ]
+def plan_jobs(specs: Sequence[Spec], targets: Sequence[Target], device: Scope, folder: Path | None) -> list[Job]:
+    return [_job(unit, device, folder) for unit in units_of(specs, targets)]
 
 
-def quick_job(spec: Spec, supplied: Supplied, device: str, folder: Path | None) -> Job:
+def quick_job(spec: Spec, supplied: Supplied, device: Scope, folder: Path | None) -> Job:
     """The drop-ins, on the supplied file's own target."""
+    return _job(Unit(spec, "drop-in", _own_target(spec, supplied)), device, folder)
+
+
+def _own_target(spec: Spec, supplied: Supplied) -> Target:
     if supplied.target not in TARGETS:
         raise KgenError(f"kgen does not compile for its reference's target, {supplied.target}", Place(str(spec.path)))
-    return Job(spec.path, "drop-in", supplied.target, _names(spec, "drop-in"), device, folder)
+    return TARGETS[supplied.target]
 
 
-def _names(spec: Spec, schedule: str) -> tuple[str, ...]:
-    return tuple(kernel.name for kernel in spec.scheduled(schedule))
+def _job(unit: Unit, device: Scope, folder: Path | None) -> Job:
+    names = tuple(kernel.name for kernel in unit.spec.scheduled(unit.schedule, unit.target))
+    return Job(unit.spec.path, unit.schedule, unit.target.name, names, device, folder)
 
 
 def runnable_on_gpu(specs: Sequence[Spec], targets: Sequence[Target]) -> tuple[list[Spec], list[str]]:
@@ -142,23 +142,24 @@ def run_job(job: Job) -> list[Outcome]:
     spec = replace(spec, kernels=tuple(kernel for kernel in spec.kernels if kernel.name in job.kernels))
     compiled = compiler.compile_spec(spec, job.schedule, target)
     listing = parse_listing(compiled.assembly, f"{spec.name}/{job.schedule}/{target.name}{target.suffix}")
-    device, effort = open_device(job.device), EFFORTS[job.device]
+    device = open_device(job.device)
     supplied = references.open_supplied(spec, job.references) if job.schedule == "drop-in" else None
     outcomes = []
     for kernel in spec.kernels:
-        described, old = compiled.manifest.kernels[kernel.name], kernel.drop_in
-        counts: tuple[int | None, int | None] = (None, None)
-        if job.schedule == "tuned" or old is None:
-            verdict = judged(partial(check_tuned, kernel, described, listing, device, effort))
-        else:
-            efforts = [RECORDED] if isinstance(supplied, SuppliedRecord) else [RECORDED, effort]
-            verdict = judged(partial(check_drop_in, old, described, listing, device, efforts, supplied))
-            facts = supplied and supplied.facts(old.entry)
-            counts = (facts.instructions if facts else None, len(listing.kernels[old.entry].instructions))
-        if job.schedule == "drop-in" and spec.reference and not supplied and verdict.status == "passed":
-            verdict = Verdict("not run", "neither the supplied file nor its record is at hand; pass `--references`")
-        outcomes.append(Outcome(job, kernel.name, verdict, counts, compiled.assembly if verdict.case else ""))
-    return outcomes
+        checker = checker_of(kernel, compiled.manifest.kernels[kernel.name])
+        if job.schedule == "tuned":
+            outcomes.append(
+                Outcome(job, kernel.name, judged(partial(check_tuned, checker, listing, device, job.device)))
+            )
+            continue
+        for entry in kernel.replaces:
+            verdict = judged(partial(check_drop_in, checker, entry, listing, device, job.device, supplied))
+            if spec.reference and not supplied and verdict.status == "passed":
+                verdict = Verdict("not run", "neither the supplied file nor its record is at hand; pass `--references`")
+            facts = supplied.facts(entry) if supplied else None
+            counts = (facts.instructions if facts else None, len(listing.kernels[entry].instructions))
+            outcomes.append(Outcome(job, kernel.name, verdict, entry, counts))
+    return [replace(outcome, assembly=compiled.assembly) if outcome.verdict.case else outcome for outcome in outcomes]
 
 
 def write_record(spec: Spec, folder: Path | None) -> Path:
@@ -168,22 +169,19 @@ def write_record(spec: Spec, folder: Path | None) -> Path:
     if file is None:
         raise KgenError("a record is made from the supplied file", Place(str(spec.path)), "pass `--references DIR`")
     supplied, kernels = SuppliedFile(read_listing(file)), {}
-    plans = compiler.plan(spec, "drop-in", next(iter(TARGETS.values())))  # A launch contract is the same on all.
     for kernel in spec.scheduled("drop-in"):
-        old = kernel.drop_in
-        assert old is not None
-        if (facts := supplied.facts(old.entry)) is None:
-            raise (old.at / "entry").error(f"{file} has no such entry", suggest(old.entry, supplied.listing.kernels))
-        try:
-            results = {
-                references.digest(trial.case): references.changed_buffers(
-                    trial.case, supplied.results(trial, Emulator())
-                )
-                for trial in drop_in_trials(old, plans[kernel.name].manifest, [RECORDED])
-            }
-        except Failure as failure:
-            raise old.at.error(str(failure), "check `params` and `launch`") from None
-        kernels[old.entry] = Recorded(facts, results)
+        checker = checker_of(kernel, compiler.plan(kernel, "drop-in", _own_target(spec, supplied)).manifest)
+        for entry in kernel.replaces:
+            at = kernel.at / "drop_in"
+            if (facts := supplied.facts(entry)) is None:
+                raise (at / "entry").error(f"{file} has no entry `{entry}`", suggest(entry, supplied.listing.kernels))
+            kernels[entry] = Recorded(facts, {})
+            for trial in checker.drop_in_trials(entry, "record"):
+                try:
+                    results = supplied.results(entry, trial, Emulator())
+                except Failure as failure:
+                    raise at.error(str(failure), "check `params` and `launch`") from None
+                kernels[entry].results[references.digest(trial.case)] = references.changed_buffers(trial.case, results)
     record = Record(references.RECORD_FORMAT, spec.reference.sha256.lower(), supplied.target, kernels)
     path = references.record_path(spec)
     path.write_text(json_text(record), newline="\n")

@@ -11,7 +11,7 @@ from kgen.check.bounds import Bounded, Values
 from kgen.dtypes import DTYPES
 from kgen.shapes import Dim, Poly
 from kgen.spec import graph
-from kgen.spec.model import Computation
+from kgen.spec.compute import Computation
 from kgen.spec.operations import OPERATIONS
 
 

@@ -10,23 +10,24 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
-from kgen.case import Case, Pointer
+from kgen.case import Argument, Case, Pointer, Struct
 from kgen.check.trials import Trial
 from kgen.check.verdict import Failure, NotRun, Results, run
 from kgen.device import Device
 from kgen.errors import KgenError, Place
-from kgen.listing.model import Kernel, Listing, Parameter, Resources
+from kgen.listing.model import Kernel, Listing, Parameter, Resources, Vendor
 from kgen.listing.read import MAX_BYTES, read_listing
 from kgen.spec.model import Spec
 
 RECORD_FORMAT = 1
+_APPROXIMATE = re.compile(r"\.approx|^div\.full|^v_(exp|log|rcp|rsq|sqrt|sin|cos)_")
 REWRITE = "rewrite it with `kgen validate --record`"
 
 
 class Facts(msgspec.Struct, frozen=True):
     parameters: tuple[Parameter, ...]
     instructions: int
-    approximates: bool  # Whether it uses an instruction whose last bits are its vendor's own.
+    approximates_on: Vendor | None  # Its vendor, if it uses an instruction whose last bits are that vendor's own.
 
     def as_kernel(self, name: str) -> Kernel:
         return Kernel(name, self.parameters, (), Resources({}), line=0)
@@ -50,7 +51,7 @@ class Supplied(Protocol):
 
     def facts(self, entry: str) -> Facts | None: ...
 
-    def results(self, trial: Trial, device: Device) -> Results: ...
+    def results(self, entry: str, trial: Trial, device: Device) -> Results: ...
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,10 @@ class SuppliedFile:
     def facts(self, entry: str) -> Facts | None:
         if (kernel := self.listing.kernels.get(entry)) is None:
             return None
-        approximates = any(".approx" in instruction.opcode for instruction in kernel.instructions)
-        return Facts(kernel.parameters, len(kernel.instructions), approximates or self.listing.vendor == "amd")
+        approximates = any(_APPROXIMATE.search(instruction.opcode) for instruction in kernel.instructions)
+        return Facts(kernel.parameters, len(kernel.instructions), self.listing.vendor if approximates else None)
 
-    def results(self, trial: Trial, device: Device) -> Results:
+    def results(self, entry: str, trial: Trial, device: Device) -> Results:
         try:
             return run(trial, self.listing, device)
         except Failure as failure:
@@ -85,11 +86,13 @@ class SuppliedRecord:
     def facts(self, entry: str) -> Facts | None:
         return self.record.kernels[entry].facts if entry in self.record.kernels else None
 
-    def results(self, trial: Trial, device: Device) -> Results:
-        outputs = self.record.kernels[trial.case.steps[0].entry].results.get(digest(trial.case))
+    def results(self, entry: str, trial: Trial, device: Device) -> Results:
+        outputs = self.record.kernels[entry].results.get(digest(trial.case))
         if outputs is None:
             raise NotRun(f"the record was made with other parameters or inputs; if they are right, {REWRITE}")
         before = {name: buffer.array for name, buffer in trial.case.buffers.items()}
+        if not set(outputs) <= set(before):
+            raise NotRun(f"the record was made when the arrays had other names; {REWRITE}")
         return before | {
             name: np.frombuffer(content, before[name].dtype).reshape(before[name].shape)
             for name, content in outputs.items()
@@ -97,12 +100,14 @@ class SuppliedRecord:
 
 
 def digest(case: Case) -> str:
+    def content(argument: Argument) -> bytes:
+        if isinstance(argument, Struct):
+            return b"".join(offset.to_bytes(4) + content(field) for offset, field in sorted(argument.fields.items()))
+        return (case.buffers[argument.buffer].array if isinstance(argument, Pointer) else argument).tobytes()
+
     hashed = hashlib.sha256()
     for step in case.steps:
-        hashed.update(repr((step.entry, step.grid, step.block)).encode())
-        for argument in step.arguments:
-            value = case.buffers[argument.buffer].array if isinstance(argument, Pointer) else argument
-            hashed.update(np.asarray(value).tobytes())
+        hashed.update(repr((step.entry, step.grid, step.block)).encode() + b"".join(map(content, step.arguments)))
     return hashed.hexdigest()[:16]
 
 

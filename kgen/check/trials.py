@@ -1,6 +1,6 @@
 """Chooses the sizes, alignments and data that a variant is tried on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,8 @@ from kgen.case import Buffer, Case
 from kgen.check.data import Dice, poison
 from kgen.dtypes import DTYPES, is_float
 from kgen.host import make_case
-from kgen.shapes import volume
-from kgen.spec import graph
-from kgen.spec.model import Computation
+from kgen.shapes import Dim, volume
+from kgen.spec.signature import Signature
 
 _SMALL = (1, 1, 2, 3, 4, 5, 7, 8, 8, 16, 24, 33)
 _LONG = (
@@ -81,10 +80,12 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, computation: Computation, kernel: manifest.Kernel, seed: str) -> None:
-        self._signature, self._kernel, self._seed = computation.signature, kernel, seed
-        nodes = graph.walk(store.value for store in computation.stores)
-        spans = {*(node.dims for node in nodes), *(array.shape for array in self._signature.arrays.values())}
+    def __init__(
+        self, signature: Signature, kernel: manifest.Kernel, seed: str, loops: Iterable[tuple[Dim, ...]] = ()
+    ) -> None:
+        """`loops` has the dimensions of values that may be larger than any array."""
+        self._signature, self._kernel, self._seed = signature, kernel, seed
+        spans = {*loops, *(array.shape for array in signature.arrays.values())}
         self._volumes = [volume(span) for span in spans]
         self._extents = {dim.size for span in spans for dim in span}
         self._drawn: dict[int, list[dict[str, int]]] = {}

@@ -74,13 +74,13 @@ def require(
         raise Failure(f"{where} is {found[index].item()!r}, where {whose} {wanted[index].item()!r} ({count})", trial)
 
 
-def hold_to_answer(trial: Trial, results: Results, answer: Mapping[str, Bounded]) -> int:
-    """Outputs must be within their bounds, and inputs unchanged. Returns how many bounds said anything."""
-    meaningful = 0
+def hold_to_answer(trial: Trial, results: Results, answer: Mapping[str, Bounded]) -> bool:
+    """Outputs must be within their bounds, and inputs unchanged. Returns whether any bound said anything."""
+    meaningful = False
     with np.errstate(all="ignore"):
         for name, expected in answer.items():
             require(trial, name, expected.admits(results[name]), results[name], expected.value, "the answer is")
-            meaningful += int((np.isfinite(expected.value) & np.isfinite(expected.error)).sum())
+            meaningful |= bool((np.isfinite(expected.value) & np.isfinite(expected.error)).any())
     for name, value in trial.inputs.items():
         if name in results and name not in answer:
             require(trial, name, same_bits(results[name], value), results[name], value, "the input was")

@@ -28,7 +28,7 @@ def notes(specs: Sequence[Spec], supplied: Mapping[Path, Supplied | None]) -> It
         elif source:
             yield f"no folder of supplied files was named, so their record {record_path(spec)} is used"
         for kernel in spec.kernels:
-            for fault in kernel.drop_in.faults if kernel.drop_in else ():
+            for fault in kernel.faults:
                 yield f"{spec.name}.{kernel.name}: the old kernel has a known fault: {fault}"
 
 
@@ -44,16 +44,16 @@ def with_progress(finishing: Iterator[list[Outcome]], jobs: Sequence[Job]) -> li
 
 def show(outcomes: Sequence[Outcome], specs: Sequence[Spec], folder: Path, quick: bool) -> None:
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
-    for table in [_supplied_table(outcomes, specs)] if quick else [_table(outcomes, spec) for spec in specs]:
+    for table in [_supplied_table(outcomes)] if quick else [_table(outcomes, spec) for spec in specs]:
         if table.row_count:
             console.print(table, "")
-    for outcome in outcomes:
+    for number, outcome in enumerate(outcomes):
         if outcome.verdict.status != "passed":
             job = outcome.job
             print(f"{outcome.verdict.status}: {job.spec.stem}.{outcome.kernel}, {job.schedule}, {job.target}")
             print(f"  {outcome.verdict.detail}")
             if outcome.verdict.case:
-                print(f"  replay it with: {_save(outcome, folder)}")
+                print(f"  replay it with: {_save(outcome, number, folder)}")
 
     if not quick:
         passed = [outcome for outcome in outcomes if outcome.verdict.status == "passed"]
@@ -62,7 +62,7 @@ def show(outcomes: Sequence[Outcome], specs: Sequence[Spec], folder: Path, quick
     regenerated: dict[tuple[Path, str], bool] = {}
     for outcome in outcomes:
         if outcome.job.schedule == "drop-in" and outcome.job.spec in replacing:
-            key = (outcome.job.spec, outcome.kernel)
+            key = (outcome.job.spec, outcome.entry)
             regenerated[key] = regenerated.get(key, True) and outcome.verdict.status == "passed"
     if regenerated:
         print(f"{sum(regenerated.values())} of {len(regenerated)} supplied kernels regenerated")
@@ -75,32 +75,33 @@ def _cell(outcome: Outcome) -> Text:
 
 def _table(outcomes: Sequence[Outcome], spec: Spec) -> Table:
     own = [outcome for outcome in outcomes if outcome.job.spec == spec.path]
-    table = Table(spec.name, "schedule", *dict.fromkeys(outcome.job.target for outcome in own), box=None)
+    targets = list(dict.fromkeys(outcome.job.target for outcome in own))
+    table = Table(spec.name, "schedule", *targets, box=None)
     for kernel in spec.kernels:
-        for schedule in dict.fromkeys(outcome.job.schedule for outcome in own):
-            if row := [o for o in own if (o.kernel, o.job.schedule) == (kernel.name, schedule)]:
-                table.add_row(kernel.name, schedule, *map(_cell, row))
+        for entry in ("", *kernel.replaces):
+            if cells := {o.job.target: _cell(o) for o in own if (o.kernel, o.entry) == (kernel.name, entry)}:
+                name = short_name(entry) if entry and len(kernel.replaces) > 1 else kernel.name
+                table.add_row(name, "drop-in" if entry else "tuned", *(cells.get(target, "-") for target in targets))
     return table
 
 
-def _supplied_table(outcomes: Sequence[Outcome], specs: Sequence[Spec]) -> Table:
+def _supplied_table(outcomes: Sequence[Outcome]) -> Table:
     table = Table("supplied kernel", "target", "interface", "results", box=None)
     table.add_column("instructions: theirs", justify="right")
     table.add_column("ours", justify="right")
-    entries = {(spec.path, k.name): k.drop_in.entry for spec in specs for k in spec.kernels if k.drop_in}
     for outcome in outcomes:
         same = Text("same", _STYLES["passed"]) if outcome.verdict.same_interface else Text("DIFFERS", _STYLES["failed"])
         counts = ("-" if count is None else str(count) for count in outcome.instructions)
-        name = short_name(entries[outcome.job.spec, outcome.kernel])
+        name = short_name(outcome.entry)
         table.add_row(name, outcome.job.target, same, _cell(outcome), *counts)
     return table
 
 
-def _save(outcome: Outcome, folder: Path) -> str:
+def _save(outcome: Outcome, number: int, folder: Path) -> str:
     """Keep the listing and the case, and return the command that runs them."""
     job = outcome.job
     assert outcome.verdict.case
-    own = folder / job.spec.stem / job.schedule / job.target / outcome.kernel
+    own = folder / job.spec.stem / job.schedule / job.target / f"{outcome.kernel}-{number}"
     own.mkdir(parents=True, exist_ok=True)
     listing, case = own / f"listing{TARGETS[job.target].suffix}", own / "case.toml"
     listing.write_text(outcome.assembly)

@@ -167,6 +167,12 @@ def splat(code: Builder, value: Any, width: Any) -> Value:
 
 
 @builtin
+def undefined(code: Builder, type: Any) -> Value:
+    """A value whose bits do not matter, and which costs no instruction."""
+    return Value(type_of(type), "undef")
+
+
+@builtin
 def bitcast(code: Builder, value: Any, type: Any) -> Value:
     """The same bits as another element type, with as many lanes as they fill."""
     source, element = convert.as_value(value), type_of(type).element

@@ -65,9 +65,9 @@ class Builder:
         self._body.append((phi, self.place))
         return phi
 
-    def declare(self, kind: str, definition: str) -> str:
+    def declare(self, kind: str, definition: str, linkage: str = "internal") -> str:
         symbol = f"@{self.name}_{kind}{len(self._globals)}"
-        self._globals.append((f"{symbol} = internal {definition}", self.place))
+        self._globals.append((f"{symbol} = {linkage} {definition}", self.place))
         return symbol
 
     def stack_slot(self, definition: str) -> str:

@@ -2,27 +2,23 @@
 
 import ast
 from dataclasses import dataclass
+from typing import Any
 
 from kgen.errors import KgenError, Place
 from kgen.lang import machine, memory
-from kgen.lang.builtins import BUILTINS, count_of, one_of
+from kgen.lang.builtins import BUILTINS, builtin, count_of, one_of
 from kgen.lang.expressions import PointerMaker
 from kgen.lang.ir import Builder, KernelIR
 from kgen.lang.render import Source
 from kgen.lang.scope import Function, Scope
 from kgen.lang.statements import Interpreter
-from kgen.lang.values import NUMBERS, Mistake, Number, Pointer, Value, expect
+from kgen.lang.values import ADDRESS_SPACES, NUMBERS, Mistake, Number, Pointer, Value, expect
 from kgen.targets import Target
 
-__all__ = ["PREDEFINED", "lower", "machine", "memory"]  # Importing the last two fills the table of built-ins.
+__all__ = ["TYPES", "lower", "machine", "memory"]  # Importing the last two fills the table of built-ins.
 
 MAX_THREADS = 1024
-PREDEFINED = {
-    **NUMBERS,
-    **BUILTINS,
-    "Ptr": PointerMaker(read_only=False),
-    "Const": PointerMaker(read_only=True),
-}
+TYPES = {**NUMBERS, "Ptr": PointerMaker(read_only=False), "Const": PointerMaker(read_only=True)}
 
 
 @dataclass(frozen=True)
@@ -37,18 +33,21 @@ def lower(source: Source, entry: str, target: Target) -> KernelIR:
     definitions, kernel = _parse(source)
     place = source.lines[kernel.lineno - 1]
     code = Builder(entry, target, place)
-    interpreter = Interpreter(code, source, Scope(Scope(variables=PREDEFINED)))
+    interpreter = Interpreter(code, source, Scope(Scope(variables=TYPES | BUILTINS)))
     try:
         interpreter.run(definitions)
         options = _options(interpreter, kernel, target)
-        parameters = [_parameter(interpreter, index, node) for index, node in enumerate(kernel.args.args)]
-        if interpreter.inline(Function(kernel, interpreter.scope, {}), parameters, {}) is not None:
+        parameters = [_parameter(interpreter, f"%p{index}", node) for index, node in enumerate(kernel.args.args)]
+        if (
+            interpreter.inline(Function(kernel, interpreter.scope, {}), [value for value, _ in parameters], {})
+            is not None
+        ):
             raise Mistake("a kernel cannot return a value", "store it through a pointer")
     except Mistake as mistake:
         raise KgenError(mistake.problem, place, mistake.remedy) from None
     except RecursionError:
         raise KgenError("this code nests too deeply", code.place, "name some of its parts") from None
-    return code.finish(_header(entry, parameters, options, target), place)
+    return code.finish(_header(entry, [declaration for _, declaration in parameters], options, target), place)
 
 
 def _parse(source: Source) -> tuple[list[ast.stmt], ast.FunctionDef]:
@@ -79,18 +78,36 @@ def _options(interpreter: Interpreter, kernel: ast.FunctionDef, target: Target) 
     return options
 
 
-def _parameter(interpreter: Interpreter, index: int, node: ast.arg) -> Value:
+@builtin
+def Struct(code: Builder, size: Any, align: Any = 8) -> "_ByValue":
+    """The type of a parameter that is passed by value. Inside the kernel it is a `Const[u8]` to its bytes."""
+    return _ByValue(count_of(size), count_of(align))
+
+
+@dataclass(frozen=True)
+class _ByValue:
+    size: int
+    align: int
+
+
+def _parameter(interpreter: Interpreter, name: str, node: ast.arg) -> tuple[Value, str]:
+    """Its value, and its declaration."""
     if node.annotation is None:
         raise Mistake(f"the parameter `{node.arg}` has no type", f"write it as in `{node.arg}: Ptr[f32]`")
-    return Value(expect(interpreter.evaluate(node.annotation), Number | Pointer, "a type"), f"%p{index}")
+    type = expect(interpreter.evaluate(node.annotation), Number | Pointer | _ByValue, "a type")
+    # With these attributes, loads take NVIDIA's read-only path and AMD's scalar one.
+    attributes = "noalias readonly " if isinstance(type, Pointer) and type.read_only else ""
+    if isinstance(type, _ByValue):
+        layout = f"([{type.size} x i8]) align {type.align} "
+        if interpreter.code.target.vendor == "nvidia":
+            space, attributes = 0, f'byval{layout}"nvvm.grid_constant" '
+        else:
+            space, attributes = ADDRESS_SPACES["constant"], f"byref{layout}"
+        type = Pointer(NUMBERS["u8"], space, read_only=True)
+    return Value(type, name), f"{type.llvm} {attributes}noundef {name}"
 
 
-def _header(entry: str, parameters: list[Value], options: _Options, target: Target) -> str:
-    def declared(parameter: Value) -> str:
-        # With these attributes, loads take NVIDIA's read-only path and AMD's scalar one.
-        read_only = isinstance(parameter.type, Pointer) and parameter.type.read_only
-        return f"{parameter.type.llvm} {'noalias readonly ' * read_only}noundef {parameter.name}"
-
+def _header(entry: str, declarations: list[str], options: _Options, target: Target) -> str:
     if target.vendor == "nvidia":
         convention = "ptx_kernel"
         attributes = {"nvvm.maxntid": str(options.threads)}
@@ -105,4 +122,4 @@ def _header(entry: str, parameters: list[Value], options: _Options, target: Targ
             "uniform-work-group-size": "true",
         }
     written = " ".join(f'"{name}"="{value}"' for name, value in attributes.items())
-    return f"define {convention} void @{entry}({', '.join(map(declared, parameters))}) nounwind {written}"
+    return f"define {convention} void @{entry}({', '.join(declarations)}) nounwind {written}"

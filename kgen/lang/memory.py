@@ -59,6 +59,14 @@ def shared(code: Builder, type: Any, length: Any, align: Any = WIDEST_ACCESS) ->
 
 
 @builtin
+def dynamic_shared(code: Builder, type: Any, align: Any = WIDEST_ACCESS) -> Value:
+    """The start of the shared memory that the launch asks for. Every call gives the same address."""
+    space = ADDRESS_SPACES["shared"]
+    definition = f"addrspace({space}) global [0 x i8], align {count_of(align)}"
+    return Value(Pointer(type_of(type), space), code.declare("dynamic", definition, linkage="external"))
+
+
+@builtin
 def registers(code: Builder, type: Any, length: Any) -> Value:
     """A new array of the thread's own. It stays in registers if every index is known at compile time."""
     element, space = type_of(type), _STACK_SPACE[code.target.vendor]

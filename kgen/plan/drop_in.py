@@ -10,9 +10,8 @@ from kgen.plan.model import Entry, Plan, Planning
 from kgen.plan.spell import Interface, Speller
 from kgen.plan.stages import Nest, overwritten_too_soon, rounds_of, values_of
 from kgen.shapes import Dim, Poly, solve
-from kgen.spec.drop_in import summand
+from kgen.spec.drop_in import DropIn, summand
 from kgen.spec.graph import Fold, Store, folds_in, union
-from kgen.spec.model import DropIn, Kernel
 from kgen.targets import Target
 
 USUAL_THREADS = 256
@@ -42,10 +41,8 @@ class _OldInterface(Interface):
         return f"{self.index_type}({spelled})"
 
 
-def plan_drop_in(kernel: Kernel, target: Target) -> Plan:
-    old = kernel.drop_in
-    assert old is not None
-    planning = Planning(kernel.name, old.computation, target, kernel.schedule)
+def plan_drop_in(old: DropIn, target: Target) -> Plan:
+    planning = Planning(old.entry, old.computation.signature, target, old.computation.requirements)
     interface = _OldInterface(old.computation.signature, index_type="u64" if old.size_type == "i64" else "u32")
     declared, parameters, sources = _parameters(old, interface)
     plan = _plan_threads(old, interface)

@@ -28,7 +28,7 @@ def plan_elementwise(planning: Planning, nests: Sequence[Nest], prefix: str) -> 
 def elementwise_launch(planning: Planning, nests: Sequence[tuple[Layout, int]], suffix: str) -> manifest.Launch:
     """Each nest comes with its vector width."""
     threads = planning.overrides.threads or THREADS
-    interface = Interface(planning.computation.signature)
+    interface = Interface(planning.signature)
     loops, blocks = [], []
     for layout, width in nests:
         tiles = planning.overrides.tiles or _tiles(layout, width)

@@ -1,14 +1,15 @@
 """A plan: the manifest's entry for a kernel, and what to render for each launch in it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from kgen import manifest
 from kgen.shapes import volume
 from kgen.spec.graph import Array
-from kgen.spec.model import Computation
+from kgen.spec.indexing import Requirement
 from kgen.spec.schema import ScheduleTable
+from kgen.spec.signature import Signature
 from kgen.targets import Target
 
 
@@ -33,9 +34,10 @@ class Planning:
     """What every planner of one kernel is given, and the entries that they have asked for so far."""
 
     name: str
-    computation: Computation
+    signature: Signature
     target: Target
-    overrides: ScheduleTable
+    requirements: Sequence[Requirement] = ()
+    overrides: ScheduleTable = field(default_factory=ScheduleTable)
     entries: dict[str, Entry] = field(default_factory=dict)
 
     def add(self, suffix: str, template: str, params: str, plan: Mapping[str, Any]) -> str:
@@ -45,7 +47,7 @@ class Planning:
         return name
 
     def finish(self, stages: list[manifest.Stage], workspace: Iterable[Array] = ()) -> Plan:
-        signature = self.computation.signature
+        signature = self.signature
         kernel = manifest.Kernel(
             inputs=[
                 _argument(value)
@@ -55,7 +57,7 @@ class Planning:
             ],
             outputs=[_argument(array) for array in signature.outputs.values()],
             stages=stages,
-            requires=[manifest.Requirement(item.test, item.message) for item in self.computation.requirements],
+            requires=[manifest.Requirement(item.test, item.message) for item in self.requirements],
             workspace=bytes_of(workspace),
         )
         return Plan(kernel, self.entries)

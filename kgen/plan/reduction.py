@@ -74,7 +74,7 @@ class _Planner:
         return manifest.Variant(f"{name}_x{self.width}", launches, requires, **fields)
 
     def _speller(self, width: int | None = None) -> Speller:
-        interface = Interface(self.planning.computation.signature)
+        interface = Interface(self.planning.signature)
         return Speller(interface, [self.layout.rows, self.layout.columns], self.layout.inner, width or self.width)
 
     def _launch(

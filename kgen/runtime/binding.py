@@ -32,7 +32,7 @@ def bind(kernels: Sequence[Kernel], library: Library, arrays: Mapping[str, Any],
             )
     sizes = _sizes(kernel, arrays, given)
     shapes = {}
-    for name, declared in kernel.computation.signature.arrays.items():
+    for name, declared in kernel.signature.arrays.items():
         shape = tuple(dim.size.evaluate(sizes) for dim in declared.shape)
         if min(shape, default=0) < 0:
             raise ArgumentError(f"`{name}` is {declared}, which at these sizes would have the shape {shape}")
@@ -42,7 +42,7 @@ def bind(kernels: Sequence[Kernel], library: Library, arrays: Mapping[str, Any],
 
 def _by_types(kernels: Sequence[Kernel], library: Library, arrays: Mapping[str, Any]) -> Kernel:
     for name, array in arrays.items():
-        wanted = [kernel.computation.signature.arrays[name].dtype for kernel in kernels]
+        wanted = [kernel.signature.arrays[name].dtype for kernel in kernels]
         kernels = [kernel for kernel, dtype in zip(kernels, wanted, strict=True) if library.dtype(dtype) == array.dtype]
         if not kernels:
             expected = " or ".join(f"{dtype} ({DTYPES[dtype].name})" for dtype in dict.fromkeys(wanted))
@@ -54,7 +54,7 @@ def _by_types(kernels: Sequence[Kernel], library: Library, arrays: Mapping[str, 
 
 
 def _sizes(kernel: Kernel, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, int]:
-    signature = kernel.computation.signature
+    signature = kernel.signature
     sizes = {name: whole_number(name, size, 0, 1 << 62) for name, size in given.items()}
     extents: list[tuple[str, Poly, int]] = []
     for name, array in arrays.items():

@@ -1,7 +1,6 @@
 """What kgen needs of each array library. None is imported until the caller has handed over one of its arrays."""
 
 import importlib
-from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -157,8 +156,16 @@ _LIBRARIES: dict[tuple[str, str], Any] = {
 }
 
 
-@cache
+_KNOWN: dict[type, Library | None] = {}
+
+
 def library_of(array_type: type) -> Library | None:
+    if array_type not in _KNOWN:
+        _KNOWN[array_type] = _find_library(array_type)
+    return _KNOWN[array_type]
+
+
+def _find_library(array_type: type) -> Library | None:
     for base in array_type.__mro__:
         if library := _LIBRARIES.get((base.__module__.partition(".")[0], base.__name__)):
             return library() if base is array_type else library_of(base)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from kgen import compiler, manifest
 from kgen.errors import ArgumentError, KgenError, suggest
+from kgen.kinds import OWN_CALLS, module_of
 from kgen.plan.model import Plan
 from kgen.runtime import overlap
 from kgen.runtime.binding import Binding, bind, scalar_value
@@ -43,9 +44,10 @@ class Operations:
         for kernel in read_spec(Path(path)).scheduled("tuned"):
             for name in dict.fromkeys((kernel.family, kernel.name)):
                 families.setdefault(name, []).append(kernel)
-        vars(self).update(
-            {name: Operation(name, kernels, runner, bool(emulated)) for name, kernels in families.items()}
-        )
+        for name, kernels in families.items():
+            kind = kernels[0].kind
+            operation = module_of(kind, "runtime").Operation if kind in OWN_CALLS else Operation
+            vars(self)[name] = operation(name, kernels, runner, bool(emulated))
 
     def __getattr__(self, name: str) -> "Operation":
         raise AttributeError(f"the spec has no kernel `{name}`; {suggest(name, vars(self))}")
@@ -69,7 +71,7 @@ class Operation:
     def __init__(self, name: str, kernels: list[Kernel], runner: Callable[[int], Runner], emulates: bool) -> None:
         self.__name__ = name
         self._kernels, self._runner, self._emulates = kernels, runner, emulates
-        self._signature = signature = kernels[0].computation.signature
+        self._signature = signature = kernels[0].signature
         self._inputs, self._scalars = tuple(signature.inputs), signature.scalars
         self._input_arrays = tuple(name for name in signature.inputs if name in signature.arrays)
         self._outputs = tuple(signature.outputs)
@@ -194,7 +196,7 @@ class Operation:
         binding = bind(self._kernels, library, arrays, sizes)
         runner, kernel = self._runner(binding.device), binding.kernel
         if (planned := (kernel.name, runner.target.name)) not in self._plans:
-            self._plans[planned] = compiler.PLANNERS["tuned"](kernel, runner.target)
+            self._plans[planned] = compiler.plan(kernel, "tuned", runner.target)
         plan = self._plans[planned]
         words = set(re.findall(r"\w+", " ".join(_tests(plan.manifest))))
         steering = tuple(name for name in self._scalars if name in words)

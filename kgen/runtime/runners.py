@@ -1,6 +1,7 @@
 """Runs a kernel's launches on a GPU or in the emulator. Only the variants that a call needs are compiled."""
 
 import ctypes
+import itertools
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +14,7 @@ from kgen.case import Buffer
 from kgen.dtypes import DTYPES
 from kgen.host import make_case
 from kgen.listing.model import Listing
-from kgen.manifest import BoundLaunch, Schedule
+from kgen.manifest import BoundLaunch, BoundParameter, Schedule
 from kgen.plan.model import Plan
 from kgen.targets import Target, newest_target
 
@@ -21,15 +22,7 @@ from kgen.targets import Target, newest_target
 Run = Callable[[Mapping[str, Any], Mapping[str, Any], int], None]
 
 _SLOT_BYTES = 8
-_SLOT_FORMATS = {
-    "pointer": "Q",
-    "i64": "q",
-    "i32": "i4x",
-    "f64": "d",
-    "f32": "f4x",
-    "f16": "2s6x",
-    "bf16": "2s6x",
-}
+_FORMATS = {"pointer": "Q", "i64": "q", "i32": "i", "u32": "I", "f64": "d", "f32": "f", "f16": "2s", "bf16": "2s"}
 
 
 class Runner(Protocol):
@@ -114,27 +107,31 @@ class GpuRunner:
 
 
 class _Slots:
-    """A launch's arguments as the driver takes them: a pointer to each. Those that vary come first."""
+    """A launch's arguments as the driver takes them: a pointer to each, into one buffer."""
 
-    def __init__(self, arguments: Sequence[tuple[str, int | str]]) -> None:
-        order = sorted(range(len(arguments)), key=lambda index: isinstance(arguments[index][1], int))
-        self._varying = [(type, value) for type, value in arguments if isinstance(value, str)]
-        self._names = [name for _, name in self._varying]
-        self._pack = struct.Struct("<" + "".join(_SLOT_FORMATS[type] for type, _ in self._varying)).pack_into
-        self._slots = ctypes.create_string_buffer(_SLOT_BYTES * len(arguments))
-        self._pointers = (ctypes.c_void_p * len(arguments))()
+    def __init__(self, arguments: Sequence[BoundParameter]) -> None:
+        sizes = [int(each.value) if each.type == "struct" else _SLOT_BYTES for each in arguments]
+        starts = list(itertools.accumulate(sizes, initial=0))
+        layout, end = "<", 0
+        self._leaves: list[BoundParameter] = []
+        for start, argument in zip(starts, arguments, strict=False):
+            for offset, leaf in sorted(argument.fields.items()) if argument.type == "struct" else [(0, argument)]:
+                layout += f"{start + offset - end}x{_FORMATS[leaf.type]}"
+                end = struct.calcsize(layout)
+                self._leaves.append(leaf)
+        self._pack = struct.Struct(layout).pack_into
+        self._keys = [leaf.value for leaf in self._leaves]  # A number is no key, and so stands for itself.
+        self._buffer = ctypes.create_string_buffer(starts[-1])
+        base = ctypes.addressof(self._buffer)
+        self._pointers = (ctypes.c_void_p * len(arguments))(*(base + start for start in starts[:-1]))
         self._address = ctypes.addressof(self._pointers)
-        for slot, index in enumerate(order):
-            type, value = arguments[index]
-            self._pointers[index] = ctypes.addressof(self._slots) + _SLOT_BYTES * slot
-            if isinstance(value, int):
-                struct.pack_into("<" + _SLOT_FORMATS[type], self._slots, _SLOT_BYTES * slot, value)
 
-    def fill(self, values: Mapping[str, Any]) -> int:
+    def fill(self, values: Mapping[Any, Any]) -> int:
         try:
-            self._pack(self._slots, 0, *map(values.__getitem__, self._names))
+            self._pack(self._buffer, 0, *map(values.get, self._keys, self._keys))
         except (struct.error, OverflowError):  # `struct` has no bf16, and will not round to infinity.
-            self._pack(self._slots, 0, *(_rounded(type, values[name]) for type, name in self._varying))
+            rounded = (_rounded(leaf.type, values.get(leaf.value, leaf.value)) for leaf in self._leaves)
+            self._pack(self._buffer, 0, *rounded)
         return self._address
 
 

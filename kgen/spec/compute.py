@@ -52,6 +52,13 @@ class Statement:
     text: Text
 
 
+@dataclass(frozen=True)
+class Computation:
+    signature: Signature
+    stores: tuple[Store, ...]
+    requirements: tuple[indexing.Requirement, ...]
+
+
 class ComputeReader:
     def __init__(self, signature: Signature, may_reduce: bool) -> None:
         self.signature = signature
@@ -60,7 +67,7 @@ class ComputeReader:
         self._assigned: dict[str, Node | None] = {}  # `None` for the output of a `concat`.
         self._writes: dict[str, tuple[Statement, list[tuple[Element, Node]]]] = {}
 
-    def read(self, statements: list[Statement], at: At) -> tuple[Store, ...]:
+    def read(self, statements: list[Statement], at: At) -> Computation:
         for self._statement in statements:
             with self._blaming(self._statement.node):
                 self._run(self._statement.node)
@@ -73,7 +80,7 @@ class ComputeReader:
             self._statement, parts = self._writes[name]
             with self._blaming(self._statement.node):
                 stores += [_store(element, value) for element, value in parts]
-        return tuple(stores)
+        return Computation(self.signature, tuple(stores), tuple(dict.fromkeys(self.requirements)))
 
     @contextmanager
     def _blaming(self, node: ast.expr | ast.stmt) -> Iterator[None]:

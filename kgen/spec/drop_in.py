@@ -3,12 +3,12 @@
 import ast
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from kgen.errors import suggest
 from kgen.shapes import Dim, Poly
-from kgen.spec.compute import Statement, Text
+from kgen.spec.compute import Computation, Statement, Text
 from kgen.spec.graph import Fold, Store, folds_in
-from kgen.spec.model import Computation, Contract, DropIn
 from kgen.spec.operations import FUNCTIONS
 from kgen.spec.schema import DropInTable
 from kgen.spec.signature import Signature, read_size
@@ -20,28 +20,55 @@ SIZE_TYPES = ("i32", "u32", "i64")
 Reader = Callable[[list[Statement], Mapping[str, str]], Computation]
 
 
+@dataclass(frozen=True)
+class Contract:
+    """How a host launches the old kernel. The order of its sums follows from this."""
+
+    dims: tuple[Dim, ...]  # One thread, or one block, for each position along these.
+    block_per_row: bool = False
+    fixed: bool = False  # The two dimensions are the grid and the block, and nothing checks bounds.
+
+
+@dataclass(frozen=True)
+class DropIn:
+    entry: str
+    params: tuple[str | Poly, ...]  # Inputs and outputs by name, and sizes.
+    size_type: str
+    contract: Contract
+    computation: Computation  # With the table's overrides.
+    base: Computation  # Without them, but over the same dimensions.
+    functions: Mapping[str, str]
+    adds_into: tuple[str, ...]
+    ulp: int
+    at: At
+
+
+def check_entry(entry: str, at: At) -> None:
+    if not re.fullmatch(r"(?:[A-Za-z]|_\w)[\w$]{0,1000}", entry, re.ASCII):
+        raise at.error(f"{entry!r} is not a symbol", "use letters, digits and `_`")
+
+
 def read_drop_in(
     table: DropInTable, at: At, statements: list[Statement], sizes: tuple[str, ...], read: Reader
 ) -> DropIn:
     """`read` makes a computation from statements, with some dimensions standing for others."""
-    if not re.fullmatch(r"(?:[A-Za-z]|_\w)[\w$]{0,1000}", table.entry, re.ASCII):
-        raise (at / "entry").error(f"{table.entry!r} is not a symbol", "use letters, digits and `_`")
-    _check_choice(table.size_type, SIZE_TYPES, "size type", at / "size_type")
+    check_entry(table.entry, at / "entry")
+    (at / "size_type").check_choice(table.size_type, SIZE_TYPES, "size type")
     for name, other in table.same.items():
-        _check_choice(name, sizes, "dimension", at / "same" / name)
-        _check_choice(other, [size for size in sizes if size not in table.same], "dimension", at / "same" / name)
+        (at / "same" / name).check_choice(name, sizes, "dimension")
+        (at / "same" / name).check_choice(other, [size for size in sizes if size not in table.same], "dimension")
     for name, variant in table.functions.items():
         replaceable = [function for function, operation in FUNCTIONS.items() if operation.variants]
-        _check_choice(name, replaceable, "replaceable function", at / "functions" / name)
-        _check_choice(variant, list(FUNCTIONS[name].variants), "implementation", at / "functions" / name)
+        (at / "functions" / name).check_choice(name, replaceable, "replaceable function")
+        (at / "functions" / name).check_choice(variant, list(FUNCTIONS[name].variants), "implementation")
 
     computation = read(_overridden(statements, Text(table.compute, at / "compute")), table.same)
     signature = computation.signature
     for index, name in enumerate(table.adds_into):
-        _check_choice(name, list(signature.outputs), "output", at / "adds_into" / index)
+        (at / "adds_into" / index).check_choice(name, list(signature.outputs), "output")
     return DropIn(
         table.entry,
-        _params(table.params, signature, at / "params"),
+        read_params(table.params, signature, at / "params"),
         table.size_type,
         _contract(table, computation, at / "launch"),
         computation,
@@ -49,14 +76,8 @@ def read_drop_in(
         table.functions,
         tuple(table.adds_into),
         table.ulp,
-        tuple(table.faults),
         at,
     )
-
-
-def _check_choice(word: str, choices: list[str] | tuple[str, ...], what: str, at: At) -> None:
-    if word not in choices:
-        raise at.error(f"unknown {what} `{word}`", suggest(word, choices), words=word)
 
 
 def _overridden(statements: list[Statement], overrides: Text) -> list[Statement]:
@@ -78,7 +99,7 @@ def _overridden(statements: list[Statement], overrides: Text) -> list[Statement]
     return result
 
 
-def _params(written: list[str], signature: Signature, at: At) -> tuple[str | Poly, ...]:
+def read_params(written: list[str], signature: Signature, at: At) -> tuple[str | Poly, ...]:
     values = signature.inputs | signature.outputs
     params: list[str | Poly] = []
     for index, text in enumerate(written):
@@ -89,7 +110,7 @@ def _params(written: list[str], signature: Signature, at: At) -> tuple[str | Pol
             continue
         size = read_size(text, at / index)
         for name in size.names:
-            _check_choice(name, [*signature.dims, *(() if size != Poly.of(name) else values)], "name", at / index)
+            (at / index).check_choice(name, [*signature.dims, *(() if size != Poly.of(name) else values)], "name")
         params.append(size.substitute({name: signature.dims[name].size for name in size.names}))
     for name in values:
         if name not in params:
@@ -108,10 +129,10 @@ def _contract(table: DropInTable, computation: Computation, at: At) -> Contract:
         if set(table.launch) != {"grid", "block"} or table.launch["grid"] == table.launch["block"]:
             raise at.error("a fixed launch names two dimensions", 'write `{ grid = "batch", block = "width" }`')
         for key, name in table.launch.items():
-            _check_choice(name, list(dims), "dimension", at / key)
+            (at / key).check_choice(name, list(dims), "dimension")
         return Contract((dims[table.launch["grid"]], dims[table.launch["block"]]), fixed=True)
 
-    _check_choice(table.launch, LAUNCHES, "launch", at)
+    at.check_choice(table.launch, LAUNCHES, "launch")
     if table.launch == "thread per element":
         sums = [summand(store) if store.element.array.name in table.adds_into else None for store in stores]
         spans = [total.operands[0].dims if total else store.dims for store, total in zip(stores, sums, strict=True)]

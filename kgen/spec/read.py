@@ -1,20 +1,16 @@
 """Reads spec files."""
 
-import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
-from kgen.errors import KgenError, Place, suggest
-from kgen.spec.compute import ComputeReader, Statement, Text
-from kgen.spec.drop_in import read_drop_in
-from kgen.spec.model import Computation, Kernel, Spec
-from kgen.spec.schema import KINDS, DropInTable, KernelTable, ReferenceTable, ScheduleTable, SpecTable
-from kgen.spec.signature import SignatureReader, check_name, check_type
+from kgen.errors import KgenError, Place
+from kgen.kinds import DEFAULT_KIND, KINDS, module_of
+from kgen.spec.model import Kernel, Spec
+from kgen.spec.schema import ReferenceTable, SpecTable
+from kgen.spec.signature import check_name
 from kgen.spec.source import At, SpecFile
 from kgen.targets import TARGETS
-
-MAX_TYPE_CHOICES = 64
 
 
 def read_specs(paths: Iterable[Path]) -> list[Spec]:
@@ -44,13 +40,12 @@ def read_spec(path: Path) -> Spec:
         raise root.error("this spec has no kernel", "add a table such as `[kernel.name]`")
     table = root.read(file.content, SpecTable)
     for index, name in enumerate(table.targets):
-        if name not in TARGETS:
-            raise (root / "targets" / index).error(f"unknown target `{name}`", suggest(name, TARGETS))
+        (root / "targets" / index).check_choice(name, TARGETS, "target")
     kernels = [
         kernel for name, content in table.kernel.items() for kernel in _kernels(name, content, root / "kernel" / name)
     ]
     _check_unique((kernel.name, kernel.at) for kernel in kernels)
-    _check_unique((kernel.drop_in.entry, kernel.drop_in.at / "entry") for kernel in kernels if kernel.drop_in)
+    _check_unique((entry, kernel.at / "drop_in" / "entry") for kernel in kernels for entry in kernel.replaces)
     targets = tuple(TARGETS[name] for name in dict.fromkeys(table.targets))
     return Spec(path, targets, tuple(kernels), _reference(table, root / "reference"))
 
@@ -72,42 +67,9 @@ def _reference(table: SpecTable, at: At) -> ReferenceTable | None:
     return reference
 
 
-def _kernels(name: str, content: object, at: At) -> Iterator[Kernel]:
+def _kernels(name: str, content: object, at: At) -> Iterable[Kernel]:
     check_name(name, at)
-    table = at.read(content, KernelTable)
-    if table.kind not in (None, *KINDS):
-        raise (at / "kind").error(f"unknown kind `{table.kind}`", suggest(str(table.kind), KINDS), str(table.kind))
-    if not table.outputs and table.drop_in is None:
-        raise at.error(f"`{name}` has no outputs", 'declare them, as in `outputs = { y = "f32[n]" }`')
-    schedule = (at / "schedule").read(table.schedule, ScheduleTable)
-    if schedule.threads and schedule.threads.bit_count() != 1:
-        raise (at / "schedule" / "threads").error("`threads` must be a power of two", "try 128 or 256")
-    text = Text(table.compute, at / "compute")
-    statements = [Statement(node, text) for node in text.statements]
-
-    for types in _type_choices(table, at / "types"):
-
-        def read(statements: list[Statement], same: Mapping[str, str], types: Mapping[str, str] = types) -> Computation:
-            signature = SignatureReader(table, at, types, same).read()
-            reader = ComputeReader(signature, may_reduce=table.kind != "elementwise")
-            stores = reader.read(statements, at)
-            return Computation(signature, stores, tuple(dict.fromkeys(reader.requirements)))
-
-        computation, drop_in = read(statements, {}), None
-        if table.drop_in is not None:
-            written = (at / "drop_in").read(table.drop_in, DropInTable)
-            drop_in = read_drop_in(written, at / "drop_in", statements, computation.signature.sizes, read)
-        yield Kernel("_".join([name, *types.values()]), name, computation, schedule, drop_in, at)
-
-
-def _type_choices(table: KernelTable, at: At) -> list[dict[str, str]]:
-    for variable, dtypes in table.types.items():
-        check_name(variable, at / variable)
-        for index, dtype in enumerate(dtypes):
-            check_type(dtype, at / variable / index)
-    choices = list(itertools.islice(itertools.product(*table.types.values()), MAX_TYPE_CHOICES + 1))
-    if len(choices) > MAX_TYPE_CHOICES:
-        raise at.error(f"`types` gives more than {MAX_TYPE_CHOICES} kernels", "list fewer")
-    if len(choices) > 1 and table.drop_in is not None:
-        raise at.error("a kernel with a `drop_in` table has one type", "put the other types in another kernel")
-    return [dict(zip(table.types, choice, strict=True)) for choice in choices]
+    kind = (at / "kind").convert(content.get("kind", DEFAULT_KIND), str) if isinstance(content, dict) else DEFAULT_KIND
+    (at / "kind").check_choice(kind, KINDS, "kind")
+    kernels: Iterable[Kernel] = module_of(kind, "spec").read_kernels(name, content, at)
+    return kernels

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-KINDS = ("elementwise", "reduction", "gates")
+from kgen.kinds import DEFAULT_KIND
 
 
 class SpecTable(Struct):
@@ -22,7 +22,7 @@ class KernelTable(Struct):
     compute: str
     inputs: dict[str, Any] = {}
     outputs: dict[str, Any] = {}
-    kind: str | None = None
+    kind: str = DEFAULT_KIND
     dims: dict[str, str] = {}
     types: dict[str, Annotated[list[str], Meta(min_length=1)]] = {}
     schedule: Any = {}

@@ -1,10 +1,11 @@
 """A kernel's inputs, outputs and dimensions."""
 
 import ast
+import itertools
 import keyword
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,13 @@ from kgen.dtypes import ELEMENT_TYPES, is_float
 from kgen.errors import suggest
 from kgen.shapes import Dim, Poly, read_poly
 from kgen.spec.graph import Array, Scalar
-from kgen.spec.schema import KernelTable
 from kgen.spec.source import At
 
 MAX_ARGUMENTS = 128  # They must fit the 4 KB of a kernel's parameters.
 MAX_RANK = 12
+MAX_TYPE_CHOICES = 64
 
+_NONE: Mapping[str, str] = {}
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,127}")
 _DECLARATION = re.compile(r"\s*(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]]*)\]|=(?P<default>.+))?\s*", re.DOTALL)
 _OTHER_SPELLINGS = {dtype.name: name for name, dtype in ELEMENT_TYPES.items()} | {
@@ -61,11 +63,27 @@ def check_name(name: str, at: At) -> None:
         raise at.error(*problem, words=name)
 
 
-def check_type(dtype: str, at: At) -> None:
-    if dtype not in ELEMENT_TYPES:
+def check_type(dtype: str, at: At, allowed: Collection[str]) -> None:
+    if dtype not in allowed:
         usual = _OTHER_SPELLINGS.get(dtype.lower())
-        remedy = f"did you mean `{usual}`?" if usual else suggest(dtype.lower(), ELEMENT_TYPES)
+        remedy = f"did you mean `{usual}`?" if usual in allowed else suggest(dtype.lower(), allowed)
         raise at.error(f"unknown type `{dtype}`", remedy, words=dtype)
+
+
+def type_choices(
+    variables: Mapping[str, Sequence[str]], at: At, has_drop_in: bool, allowed: Collection[str] = tuple(ELEMENT_TYPES)
+) -> list[dict[str, str]]:
+    """Each way to give the variables of a `types` table a type."""
+    for variable, dtypes in variables.items():
+        check_name(variable, at / variable)
+        for index, dtype in enumerate(dtypes):
+            check_type(dtype, at / variable / index, allowed)
+    choices = list(itertools.islice(itertools.product(*variables.values()), MAX_TYPE_CHOICES + 1))
+    if len(choices) > MAX_TYPE_CHOICES:
+        raise at.error(f"`types` gives more than {MAX_TYPE_CHOICES} kernels", "list fewer")
+    if len(choices) > 1 and has_drop_in:
+        raise at.error("a kernel with a `drop_in` table has one type", "put the other types in another kernel")
+    return [dict(zip(variables, choice, strict=True)) for choice in choices]
 
 
 def read_size(text: str, at: At) -> Poly:
@@ -91,23 +109,33 @@ def read_size(text: str, at: At) -> Poly:
 
 
 class SignatureReader:
-    def __init__(self, table: KernelTable, at: At, types: Mapping[str, str], same: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+        at: At,
+        dims: Mapping[str, str] = _NONE,
+        types: Mapping[str, str] = _NONE,
+        same: Mapping[str, str] = _NONE,
+        allowed: Collection[str] = tuple(ELEMENT_TYPES),
+    ) -> None:
         """`types` gives each type variable's type, and `same` the dimensions that stand for others."""
-        self._table, self._at, self._types = table, at, types
+        self._inputs, self._outputs, self._at = inputs, outputs, at
+        self._written_dims, self._types, self._allowed = dims, types, allowed
         self._same = {name: Poly.of(other) for name, other in same.items()}
         self._second_names: dict[str, Poly] = {}
         self._dims: dict[str, Dim] = {}
 
     def read(self) -> Signature:
-        table, at = self._table, self._at
-        if len(table.inputs) + len(table.outputs) > MAX_ARGUMENTS:
+        at = self._at
+        if len(self._inputs) + len(self._outputs) > MAX_ARGUMENTS:
             raise at.error(f"a kernel may have at most {MAX_ARGUMENTS} inputs and outputs", "split it")
-        for name, text in table.dims.items():
+        for name, text in self._written_dims.items():
             check_name(name, at / "dims" / name)
             self._second_names[name] = self._dim(read_size(text, at / "dims" / name)).size
             self._dim(Poly.of(name))
-        outputs = {name: self._output(name, text) for name, text in table.outputs.items()}
-        inputs = {name: self._input(name, text, outputs.get(name)) for name, text in table.inputs.items()}
+        outputs = {name: self._output(name, text) for name, text in self._outputs.items()}
+        inputs = {name: self._input(name, text, outputs.get(name)) for name, text in self._inputs.items()}
 
         arrays = [value for value in (inputs | outputs).values() if isinstance(value, Array)]
         sizes = tuple(dict.fromkeys(name for array in arrays for dim in array.shape for name in dim.size.names))
@@ -148,7 +176,7 @@ class SignatureReader:
             remedy = 'write it as in "f32[rows, cols]", "f32" or "f32 = 1e-6"'
             raise at.error(f"cannot read the type of `{name}`", remedy, words=str(text))
         dtype = self._types.get(parts["dtype"], parts["dtype"])
-        check_type(dtype, at)
+        check_type(dtype, at, self._allowed)
         if parts["shape"] is None:
             return Scalar(name, dtype, self._default(parts["default"].strip(), dtype, at) if parts["default"] else None)
         written = parts["shape"].strip().removesuffix(",").split(",") if parts["shape"].strip() else []

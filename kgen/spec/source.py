@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -107,6 +107,10 @@ class At:
                 return self.error(problem, remedy)
             position = start + len(text)
         return KgenError(problem, self.file.place(start + span[0], span[1] - span[0]), remedy)
+
+    def check_choice(self, word: str, choices: Collection[str], what: str) -> None:
+        if word not in choices:
+            raise self.error(f"unknown {what} `{word}`", suggest(word, choices), words=word)
 
     def _spans(self) -> "_Spans | None":
         keys = (self.key[:length] for length in range(len(self.key), 0, -1))

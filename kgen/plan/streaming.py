@@ -1,16 +1,19 @@
-"""Plans the tuned schedule: the fastest correct code, with its own launch geometry."""
+"""Plans a kernel of the kinds `elementwise`, `reduction` and `gates`."""
 
 from kgen import manifest
+from kgen.plan.drop_in import plan_drop_in
 from kgen.plan.elementwise import plan_elementwise
 from kgen.plan.model import Plan, Planning
 from kgen.plan.reduction import plan_reduction
 from kgen.plan.stages import cut
-from kgen.spec.model import Kernel
+from kgen.spec.streaming import StreamingKernel
 from kgen.targets import Target
 
 
-def plan_tuned(kernel: Kernel, target: Target) -> Plan:
-    planning = Planning(kernel.name, kernel.computation, target, kernel.schedule)
+def plan(kernel: StreamingKernel, schedule: str, target: Target) -> Plan:
+    if schedule == "drop-in" and kernel.drop_in:
+        return plan_drop_in(kernel.drop_in, target)
+    planning = Planning(kernel.name, kernel.signature, target, kernel.requirements, kernel.schedule)
     stages, temporaries = cut(kernel.computation.stores)
     planned = []
     for number, nests in enumerate(stages):
