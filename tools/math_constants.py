@@ -6,10 +6,10 @@ mp.mp.prec = 1500
 TAIL_PIVOT = 3
 
 
-def normal_tail_coefficients(terms, reach):
+def normal_tail_coefficients(terms: int, reach: int) -> tuple[list[float], float]:
     """P, for which Q(a) = exp(-a**2 / 2) * P(a / (a + pivot) - 1/2) / (a + pivot), up to a = `reach`."""
 
-    def exact(centred):
+    def exact(centred: mp.mpf) -> mp.mpf:
         a = TAIL_PIVOT * (0.5 + centred) / (0.5 - centred)
         return mp.erfc(a / mp.sqrt(2)) / 2 * mp.exp(a * a / 2) * (a + TAIL_PIVOT)
 
@@ -18,7 +18,7 @@ def normal_tail_coefficients(terms, reach):
     return [float(coefficient) for coefficient in reversed(coefficients)], float(error)
 
 
-def in_doubles(value, parts):
+def in_doubles(value: mp.mpf, parts: int) -> list[float]:
     return [float(value), *in_doubles(value - float(value), parts - 1)] if parts else []
 
 

@@ -76,7 +76,7 @@ class GpuRunner:
         if names:
             ptx = compiler.compile_entries([plan.entries[name] for name in names], self.target)
             self._functions |= {name: self._gpu.function(ptx, name) for name in names}
-        launchers = [self._launcher(launch) for launch in schedule.launches]
+        launchers = [self.launcher(self._functions[launch.entry], launch) for launch in schedule.launches]
         gpu, context, current_context = self._gpu, int(self._gpu.context), self._driver.cuda.cuCtxGetCurrent
 
         def run(arrays: Mapping[str, Any], values: Mapping[str, Any], stream: int) -> None:
@@ -89,10 +89,10 @@ class GpuRunner:
 
         return run
 
-    def _launcher(self, launch: BoundLaunch) -> Callable[[Mapping[str, Any], int], None]:
+    def launcher(self, function: Any, launch: BoundLaunch) -> Callable[[Mapping[str, Any], int], None]:
         """Everything that does not change from call to call is done here, once."""
         check, launch_kernel = self._driver.check, self._driver.cuda.cuLaunchKernel
-        self._gpu.allow_shared(function := self._functions[launch.entry], launch.shared_bytes)
+        self._gpu.allow_shared(function, launch.shared_bytes)
         geometry = (function, *launch.grid, *launch.block, launch.shared_bytes)
         slots = _Slots(launch.arguments)
         lock = threading.Lock()  # The driver reads the slots while other threads run.
