@@ -9,19 +9,36 @@ from kgen.emulator.amdgpu import bits
 from kgen.emulator.amdgpu.access import WORD, Data, issue, route_for, split_operands
 from kgen.emulator.amdgpu.chips import Type
 from kgen.emulator.amdgpu.decoder import TYPES, Decoder, Registers, as_type
+from kgen.emulator.amdgpu.lds import Transfer
+from kgen.emulator.amdgpu.spaces import Global
 from kgen.emulator.amdgpu.table import DECODERS, Compute
 from kgen.emulator.amdgpu.waves import Step, Waves
+from kgen.emulator.memory import GlobalMemory
 from kgen.emulator.storage import Array
 
 
 def _add_halves(dtype: Type, old: Array, value: Array) -> Array:
-    return bits.join_halves(
-        *(floats.add(as_type(old >> at, dtype), as_type(value >> at, dtype)) for at in (0, 16))
-    )
+    return bits.join_halves(*(floats.add(as_type(old >> at, dtype), as_type(value >> at, dtype)) for at in (0, 16)))
 
 
 def _exchange_if_equal(old: Array, expected: Array, new: Array) -> Array:
     return np.where(old == expected, new, old)
+
+
+def _exchange_in_crowd(memory: GlobalMemory, transfer: Transfer, expected: Array, new: Array) -> Array:
+    """Compare and swap in one pass: first the lanes that change nothing, then a winner, then its rivals.
+
+    gfx90a adds floats in a loop of these, where thousands may try one cell and all but one fail.
+    """
+    addresses = transfer.addresses
+    with transfer.lanes:
+        found = memory.load(addresses, new.dtype)
+    hopeful = np.flatnonzero((found == expected) & (new != expected))
+    winners = hopeful[np.unique(addresses[hopeful], return_index=True)[1]]
+    memory.store(addresses[winners], new[winners])
+    found[hopeful] = memory.load(addresses[hopeful], new.dtype)
+    found[winners] = expected[winners]
+    return found
 
 
 def _add_flushing(old: Array, value: Array) -> Array:
@@ -50,7 +67,10 @@ def _decode_atomic(kind: str, update: Compute, decoder: Decoder) -> Step:
         parts = route(waves)
         for space, transfer in parts:
             operands = (transfer.lanes.take(waves.v[each.rows]).ravel().view(dtype) for each in sources)
-            old = space.atomic(transfer, update, *operands)
+            if update is _exchange_if_equal and isinstance(space, Global):
+                old = _exchange_in_crowd(space.memory, transfer, *operands)
+            else:
+                old = space.atomic(transfer, update, *operands)
             if result:
                 transfer.lanes.put(waves.v[result.rows][:words], old.view(WORD).reshape(-1, words))
         issue(waves, parts, family == "flat", result.bits if result else 0, dtype.itemsize)
