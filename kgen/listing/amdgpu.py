@@ -241,9 +241,7 @@ class _Reader:
         except KeyError as key:
             raise ValueError(f"the metadata lacks `{key.args[0]}`") from None
         except (TypeError, AttributeError, RecursionError):
-            raise ValueError(
-                "the metadata is not laid out as a list of kernels and their arguments"
-            ) from None
+            raise ValueError("the metadata is not laid out as a list of kernels and their arguments") from None
 
     def kernel(self, name: str, record: dict[str, Any]) -> Kernel:
         body = self.body(name)
@@ -254,9 +252,7 @@ class _Reader:
         self.line = self.metadata_line
         for key in _LAUNCH_METADATA:
             if value := record.get(key):
-                directives[key] = ", ".join(
-                    str(int(item)) for item in ([value] if isinstance(value, str) else value)
-                )
+                directives[key] = ", ".join(str(int(item)) for item in ([value] if isinstance(value, str) else value))
         parameters = []
         for index, argument in enumerate(record.get(".args", ())):
             kind, size, offset = argument[".value_kind"], int(argument[".size"]), int(argument[".offset"])

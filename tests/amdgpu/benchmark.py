@@ -40,9 +40,7 @@ def elementwise(name):
 def reduction(rows, columns):
     listing = compiled((HERE / "programs.hip").read_text(), "gfx942 -O3")
     arguments = np.ones((rows, columns), np.float16), np.zeros(rows, np.float32), np.uint64(columns)
-    report(
-        f"sum {rows} rows of {columns}", lambda: run(listing, "row_sums", *arguments, grid=rows, block=256)
-    )
+    report(f"sum {rows} rows of {columns}", lambda: run(listing, "row_sums", *arguments, grid=rows, block=256))
 
 
 if __name__ == "__main__":

@@ -86,6 +86,4 @@ def assert_same(actual, expected, what=""):
     unsigned = f"u{actual.itemsize}"
     wrong = (actual.view(unsigned) != expected.view(unsigned)) & ((actual == actual) | (expected == expected))
     first = tuple(np.argwhere(wrong)[0]) if wrong.any() else None
-    assert not wrong.any(), (
-        f"{what}: {wrong.sum()} wrong; {actual[first]!r} != {expected[first]!r} at {first}"
-    )
+    assert not wrong.any(), f"{what}: {wrong.sum()} wrong; {actual[first]!r} != {expected[first]!r} at {first}"

@@ -79,9 +79,7 @@ INTEGER = {
     "(a >> 3) & K(15)": lambda a, b, c: a >> 3 & 15,
     "(T)(a << 3) >> 5": lambda a, b, c: a << 3 >> 5,
     "a / ((b & K(-2)) | K(2))": lambda a, b, c: exactly(lambda x, y: quotient(x, y & -2 | 2), a, b),
-    "a % ((b & K(-2)) | K(2))": lambda a, b, c: exactly(
-        lambda x, y: x - quotient(x, y & -2 | 2) * (y & -2 | 2), a, b
-    ),
+    "a % ((b & K(-2)) | K(2))": lambda a, b, c: exactly(lambda x, y: x - quotient(x, y & -2 | 2) * (y & -2 | 2), a, b),
     "a / K(7)": lambda a, b, c: exactly(lambda x: quotient(x, 7), a),
     "$min($min(a, b), c)": lambda a, b, c: np.minimum(np.minimum(a, b), c),
     "$max($max(a, b), c)": lambda a, b, c: np.maximum(np.maximum(a, b), c),

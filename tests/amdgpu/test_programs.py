@@ -167,9 +167,7 @@ def test_three_dimensions_in_opencl(build):
 def test_division_is_correctly_rounded_over_the_whole_range(name, count):
     a, b, c = operands(np.dtype(f"float{name[1:]}"), count)
     with np.errstate(all="ignore"):
-        a[::5] = (
-            b[::5] * np.finfo(a.dtype).smallest_normal * np.random.default_rng(3).random(len(a[::5]), a.dtype)
-        )
+        a[::5] = b[::5] * np.finfo(a.dtype).smallest_normal * np.random.default_rng(3).random(len(a[::5]), a.dtype)
         # Newton's method is at its worst on denominators just under a power of two.
         a[1:256], b[1:256] = 2.0 ** np.arange(-127, 128), 1 - np.finfo(a.dtype).epsneg * (np.arange(255) % 9)
         expected = a / b
@@ -177,9 +175,7 @@ def test_division_is_correctly_rounded_over_the_whole_range(name, count):
     assert_same(c, expected)
 
 
-@pytest.mark.parametrize(
-    ("entry", "operation"), [("f32_products", np.multiply), ("f32_quotients", np.divide)]
-)
+@pytest.mark.parametrize(("entry", "operation"), [("f32_products", np.multiply), ("f32_quotients", np.divide)])
 def test_flushing_subnormals(entry, operation):
     def flushed(x):
         return np.where(np.abs(x) < 2.0**-126, np.copysign(np.float32(0), x), x)

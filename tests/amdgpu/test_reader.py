@@ -61,9 +61,7 @@ def test_resources_agree_with_the_assembler(build):
     for kernel in listing.kernels.values():
         sizes = [kernel.resources.shared_bytes, kernel.resources.scratch_bytes]
         start = np.array([*sizes, kernel.directives[".amdhsa_kernarg_size"]], np.uint32).tobytes() + bytes(32)
-        granules = [
-            int.from_bytes(code[at.end() + 4 :][:1]) & 63 for at in re.finditer(re.escape(start), code)
-        ]
+        granules = [int.from_bytes(code[at.end() + 4 :][:1]) & 63 for at in re.finditer(re.escape(start), code)]
         assert (int(kernel.directives[".amdhsa_next_free_vgpr"]) - 1) // 8 in granules
     assert listing.kernels["spill"].resources.spills > 0
 
@@ -203,18 +201,14 @@ operands = st.one_of(
 modifiers = st.sampled_from(["glc", "clamp", "offset:-16", "op_sel:[0,1]", "dst_sel:WORD_1", "vmcnt(3)"])
 instructions = st.builds(
     Instruction,
-    st.sampled_from(
-        ["v_add_f32_e64", "s_mov_b32", "ds_read_b32", "global_load_dword", "matrix_load_64x16_b8"]
-    ),
+    st.sampled_from(["v_add_f32_e64", "s_mov_b32", "ds_read_b32", "global_load_dword", "matrix_load_64x16_b8"]),
     st.lists(operands, max_size=4).map(tuple),
     st.just(0),
     modifiers=st.lists(modifiers, max_size=3).map(tuple),
 )
 layouts = st.tuples(
     st.sampled_from([",", ", ", " ,\t"]),
-    st.sampled_from(
-        ["", " ; in Loop: Header=BB0_1 Depth=1", "\n.Ltmp{}:", "\n# s_nop 0", "\n;v_nop", "\n.loc 1 2 3"]
-    ),
+    st.sampled_from(["", " ; in Loop: Header=BB0_1 Depth=1", "\n.Ltmp{}:", "\n# s_nop 0", "\n;v_nop", "\n.loc 1 2 3"]),
 )
 
 
@@ -231,9 +225,7 @@ def test_round_trip(statements):
     assert (again, again.tidy) == (listing, listing.tidy)
     code, start, _ = assembly("\n".join(lines)).partition(".amdgpu_metadata")
     flattened = read_amdgpu(
-        " ".join(
-            f".type k,@function {code} {start} amdhsa.kernels: - .symbol: k.kd .end_amdgpu_metadata".split()
-        ),
+        " ".join(f".type k,@function {code} {start} amdhsa.kernels: - .symbol: k.kd .end_amdgpu_metadata".split()),
         "",
     )
     assert flattened.kernels["k"].body == listing.kernels["k"].body

@@ -89,8 +89,7 @@ def test_threads_that_have_returned_hold_no_barrier_up():
 def test_waves_at_different_barriers():
     code = "v_cmp_gt_u32 vcc, 64, v0; s_cbranch_vccz second; s_barrier; s_endpgm; second: s_barrier"
     assert finding(kernel(code)) == (
-        "barrier: other waves of the block wait at the barrier at line 8\n"
-        "  in k, at test.s line 6, thread 0 of block 0"
+        "barrier: other waves of the block wait at the barrier at line 8\n  in k, at test.s line 6, thread 0 of block 0"
     )
 
 

@@ -29,9 +29,7 @@ def kernels(listing, pattern):
 def test_totals_and_notes(listing):
     assert (listing.target, len(listing.kernels)) == ("gfx938", 13)
     assert sum(len(kernel.instructions) for kernel in listing.kernels.values()) == 12_937
-    assert {kernel.parameters for kernel in listing.kernels.values()} == {
-        (Parameter("arg0", "by_value", 336, 0),)
-    }
+    assert {kernel.parameters for kernel in listing.kernels.values()} == {(Parameter("arg0", "by_value", 336, 0),)}
     assert [note for note in listing.notes if "set aside" in note] == [
         "set aside 137 statements that a `#` or a `;` disables"
     ]

@@ -53,9 +53,7 @@ def split_operands(decoder: Decoder, results: int, values: int) -> tuple[Sequenc
     return operands[:results], [vector, *rest[values:]], rest[:values]
 
 
-def issue(
-    waves: Waves, parts: Sequence[tuple[Space, Transfer]], flat: bool, filled: int, written: int
-) -> None:
+def issue(waves: Waves, parts: Sequence[tuple[Space, Transfer]], flat: bool, filled: int, written: int) -> None:
     """`written` is the width of a write, or 0. A flat access that reaches LDS may end out of order."""
     in_lds = tuple(transfer for space, transfer in parts if space is waves.spaces.lds)
     counters: list[Counter] = ["lgkmcnt"] if in_lds else []

@@ -56,9 +56,7 @@ def _flat(decoder: Decoder, operands: Sequence[str], offset: int, size: int, cou
         whole, spaces = _transfer(waves, address(waves) + shift), waves.spaces
         if whole.addresses.max(initial=0) < SHARED_APERTURE:
             return [(spaces.device, whole)]
-        shared, private = (
-            whole.addresses >> 32 == base >> 32 for base in (SHARED_APERTURE, PRIVATE_APERTURE)
-        )
+        shared, private = (whole.addresses >> 32 == base >> 32 for base in (SHARED_APERTURE, PRIVATE_APERTURE))
         within = whole._replace(addresses=whole.addresses.astype(np.uint32))
         parts: list[tuple[Space, Transfer]] = [
             (spaces.lds, within.where(shared)),
@@ -76,9 +74,7 @@ def _buffer(decoder: Decoder, operands: Sequence[str], offset: int, size: int, c
     read_base = register_reader(Registers(first, 2), BITS[8])
     read_scalar = decoder.source(scalar, "u32", vector=False)
     indexed, offsetted = decoder.flag("idxen"), decoder.flag("offen")
-    row = (
-        decoder.registers(vector, indexed + offsetted, vector=True).rows.start if indexed or offsetted else 0
-    )
+    row = decoder.registers(vector, indexed + offsetted, vector=True).rows.start if indexed or offsetted else 0
     shift = np.array([[offset % 2**32]], np.uint32)
 
     def route(waves: Waves) -> list[tuple[Space, Transfer]]:
@@ -101,9 +97,7 @@ def _buffer(decoder: Decoder, operands: Sequence[str], offset: int, size: int, c
         device = waves.spaces.device
         if kept.min(initial=count) == count:
             return [(device, whole)]
-        return [
-            (device if n == count else Clipped(device, n), whole.where(kept == n)) for n in np.unique(kept)
-        ]
+        return [(device if n == count else Clipped(device, n), whole.where(kept == n)) for n in np.unique(kept)]
 
     return route
 

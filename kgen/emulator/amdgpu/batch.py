@@ -49,9 +49,7 @@ class Batch:
         self._spaces = Spaces(
             Global(memory, program.alignment, self._attendance),
             Lds(count, dispatch.lds_bytes, width, program.alignment, program.atomic_reads),
-            Scratch(
-                PrivateMemory(count * width * WAVE, dispatch.scratch_bytes, "scratch"), program.alignment
-            ),
+            Scratch(PrivateMemory(count * width * WAVE, dispatch.scratch_bytes, "scratch"), program.alignment),
             Symbols(program.listing, program.labels, memory).address_of,
         )
         self.executed = np.zeros(count * width, np.int64)  # Instructions, by wave.
@@ -79,9 +77,7 @@ class Batch:
                     self._ready[position].append(waves)
         if self._attendance and (absentee := self._attendance.absentee()):
             thread, line = absentee
-            raise self._finding(
-                "barrier", "this thread goes round a barrier at which others wait", line, thread
-            )
+            raise self._finding("barrier", "this thread goes round a barrier at which others wait", line, thread)
 
     def _advance(self, waves: Waves, position: int) -> None:
         """Run one basic block, and queue the waves wherever it sends them."""
@@ -150,9 +146,7 @@ class Batch:
         # A kernel can switch on lanes past the end of its block.
         thread = min(thread, math.prod(self._launch.block) - 1)
         listing = self._program.listing
-        return finding(
-            kind, problem, listing, self._launch, line=line, block=self._blocks[block], thread=thread
-        )
+        return finding(kind, problem, listing, self._launch, line=line, block=self._blocks[block], thread=thread)
 
 
 def _joined(groups: list[Waves]) -> list[Waves]:

@@ -31,9 +31,7 @@ JUMPS = {*_CONDITIONS, "s_branch", "s_setpc_b64", "s_swappc_b64", "s_endpgm"}
 _HARDWARE_REGISTER = re.compile(r"hwreg\((\w+)(?:,(\w+),(\w+))?\)")
 
 
-@decodes(
-    "s_nop s_sleep s_setprio s_set_gpr_idx_off s_barrier v_nop s_icache_inv s_dcache_inv s_dcache_inv_vol"
-)
+@decodes("s_nop s_sleep s_setprio s_set_gpr_idx_off s_barrier v_nop s_icache_inv s_dcache_inv s_dcache_inv_vol")
 def _nothing(decoder: Decoder) -> Step:
     """Timing and caches are not modelled, and the scheduler sees to barriers."""
     decoder.operands(0, 1)

@@ -76,9 +76,7 @@ def _halves_to_fp8(dtype: Type, decoder: Decoder) -> Compute:
 for _real, _wholes in (("f16", "i16 u16"), ("f32", "i32 u32"), ("f64", "i32 u32")):
     for _whole in _wholes.split():
         define(f"v_cvt_{_real}_{_whole}", f"{_real} = {_whole}", _to_float(TYPES[_real]))
-        define(
-            f"v_cvt_{_whole}_{_real}", f"{_whole} = {_real}", partial(floats.to_integer, dtype=TYPES[_whole])
-        )
+        define(f"v_cvt_{_whole}_{_real}", f"{_whole} = {_real}", partial(floats.to_integer, dtype=TYPES[_whole]))
 for _narrow, _wide in (("f16", "f32"), ("f32", "f64")):
     define(f"v_cvt_{_narrow}_{_wide}", f"{_narrow} = {_wide}", _to_float(TYPES[_narrow]))
     define(f"v_cvt_{_wide}_{_narrow}", f"{_wide} = {_narrow}", partial(np.asarray, dtype=TYPES[_wide]))
@@ -98,8 +96,6 @@ for _name in ("fp8", "bf8"):
     define(f"v_cvt_pk_{_name}_f32", "u16 = f32 f32", Configured(_pair_to_fp8), keeps_half=True)
     define(f"v_cvt_scalef32_pk_{_name}_f32", "u16 = f32 f32 u32", Configured(_pair_to_fp8), keeps_half=True)
     for _half, _dtype in (("f16", F16), ("bf16", BF16)):
-        _widen, _pack_bytes = (
-            Configured(partial(build, _dtype)) for build in (_pair_from_fp8, _halves_to_fp8)
-        )
+        _widen, _pack_bytes = (Configured(partial(build, _dtype)) for build in (_pair_from_fp8, _halves_to_fp8))
         define(f"v_cvt_scalef32_pk_{_half}_{_name}", "u32 = u16 u32", _widen)
         define(f"v_cvt_scalef32_pk_{_name}_{_half}", f"u16 = pk_{_half}x2 u32", _pack_bytes, keeps_half=True)

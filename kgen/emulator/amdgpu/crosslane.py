@@ -46,9 +46,7 @@ def _write_lane(decoder: Decoder) -> Step:
     return lambda waves: np.copyto(waves.v[row], value(waves), where=lane(waves) % WAVE == LANE)
 
 
-def _through_crossbar(
-    decoder: Decoder, destination: str, source: str, move: Callable[[Waves, Array], Array]
-) -> Step:
+def _through_crossbar(decoder: Decoder, destination: str, source: str, move: Callable[[Waves, Array], Array]) -> Step:
     """These use the LDS hardware, and so its counter, but none of its memory."""
     registers = decoder.registers(destination, 1, vector=True, loaded=True)
     read, write = decoder.source(source, "u32", vector=True), vector_writer(registers, BITS[4])
@@ -97,8 +95,7 @@ def _swizzled_lanes(pattern: str) -> Array:
             return lane & -integer(size) | integer(chosen)
         case ("BITMASK_PERM", mask) if re.fullmatch(r'"[01pi]{5}"', mask):
             keep, force, flip = (
-                int("".join("01"[letter in letters] for letter in mask[1:-1]), 2)
-                for letters in ("pi", "1", "i")
+                int("".join("01"[letter in letters] for letter in mask[1:-1]), 2) for letters in ("pi", "1", "i")
             )
             return (lane & (keep | 32) | force) ^ flip
     raise Unmodelled(f"the modifier `offset:{pattern}`")
@@ -113,9 +110,7 @@ def _swizzle(decoder: Decoder) -> Step:
 
 def _indexed(waves: Waves, registers: Registers) -> tuple[Array, Array]:
     """Each wave, and its register M0 places on. Compilers let an unused index run out of range."""
-    first, limit = (
-        (registers.first - SCALARS, len(waves.v)) if registers.is_vector else (registers.first, FLAT_SCRATCH)
-    )
+    first, limit = (registers.first - SCALARS, len(waves.v)) if registers.is_vector else (registers.first, FLAT_SCRATCH)
     offsets = waves.s[M0, :, 0] & 0xFF if registers.is_vector else waves.s[M0, :, 0]
     numbers = first + offsets.astype(np.int64)
     within = numbers + registers.count <= limit
@@ -176,8 +171,6 @@ def _relative_move(decoder: Decoder) -> Step:
 
     def gather(waves: Waves) -> None:
         which, numbers = _indexed(waves, origin)
-        waves.scalars[which[:, None], target.first + words] = waves.scalars[
-            which[:, None], numbers[:, None] + words
-        ]
+        waves.scalars[which[:, None], target.first + words] = waves.scalars[which[:, None], numbers[:, None] + words]
 
     return gather

@@ -19,9 +19,7 @@ from kgen.listing.model import Instruction
 
 # An operand's type is one of these, or "mask": a bit for each lane. A `b` type is a float taken as bits.
 TYPES: dict[str, Type] = {
-    f"{kind}{bits}": np.dtype(f"{'u' if kind == 'b' else kind}{bits // 8}")
-    for kind in "uifb"
-    for bits in (16, 32, 64)
+    f"{kind}{bits}": np.dtype(f"{'u' if kind == 'b' else kind}{bits // 8}") for kind in "uifb" for bits in (16, 32, 64)
 } | {"bf16": np.dtype(np.uint16), "pk_f16x2": np.dtype(np.uint32), "pk_bf16x2": np.dtype(np.uint32)}
 BITS = {size: TYPES[f"u{8 * size}"] for size in (2, 4, 8)}
 
@@ -173,9 +171,7 @@ class Decoder:
             return then(self.source(text, "u64", vector=False), unpack_mask)
         dtype = TYPES[kind]
         if parse_registers(text) or vector:
-            return register_reader(
-                self.registers(text, 2 if dtype.itemsize == 8 else 1, vector=vector), dtype
-            )
+            return register_reader(self.registers(text, 2 if dtype.itemsize == 8 else 1, vector=vector), dtype)
         if is_symbolic(text):
             address = self.address
             return lambda waves: _fixed(symbolic_value(text, address, waves.spaces.address_of), dtype)

@@ -154,9 +154,7 @@ def _two_over_pi() -> int:
     one = 1 << _TWO_OVER_PI_BITS + 64
 
     def arccotangent(n: int) -> int:
-        return sum(
-            (-1) ** k * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(_TWO_OVER_PI_BITS // 4)
-        )
+        return sum((-1) ** k * (one // n ** (2 * k + 1) // (2 * k + 1)) for k in range(_TWO_OVER_PI_BITS // 4))
 
     return (2 * one << _TWO_OVER_PI_BITS) // (16 * arccotangent(5) - 4 * arccotangent(239))
 

@@ -39,18 +39,12 @@ def decode_operation(decoder: Decoder, operation: Operation, form: str) -> Step:
         writers = [decoder.destination(*result, vector=False) for result in results]
         return _step(compute, readers, _write_all(writers))
 
-    parts, write = (_sdwa_parts if form == "sdwa" else _selected_halves)(
-        decoder, operation, results[0], sources
-    )
+    parts, write = (_sdwa_parts if form == "sdwa" else _selected_halves)(decoder, operation, results[0], sources)
     readers = [read_source(decoder, source, part) for source, part in zip(sources, parts, strict=True)]
     write = _write_all([write, *(_destination(decoder, result) for result in results[1:])])
     if operation.results == ("f64",) and len(sources) >= 3:
         readers = [partial(_active_only, read) for read in readers]
-    return (
-        dpp.across_lanes(decoder, compute, readers, write)
-        if form == "dpp"
-        else _step(compute, readers, write)
-    )
+    return dpp.across_lanes(decoder, compute, readers, write) if form == "dpp" else _step(compute, readers, write)
 
 
 def bind_operands(decoder: Decoder, operation: Operation) -> tuple[list[Operand], list[Operand]]:
@@ -169,9 +163,7 @@ def _sdwa_parts(
 
     parts = [part(f"src{index}_sel") if index < 2 else WHOLE for index in range(len(sources))]
     written, rest = part("dst_sel"), decoder.setting("dst_unused", "UNUSED_PRESERVE")
-    return parts, _destination(decoder, result) if written == WHOLE else write_part(
-        decoder, result, written, rest
-    )
+    return parts, _destination(decoder, result) if written == WHOLE else write_part(decoder, result, written, rest)
 
 
 def _selected_halves(
@@ -179,9 +171,7 @@ def _selected_halves(
 ) -> tuple[list[Part], Writer]:
     """`op_sel` has a bit for each source and one for the result, which chooses a 16-bit value's half."""
     *high_sources, high_result = highs = decoder.numbers("op_sel", len(sources) + 1)
-    if any(
-        high and not kind.endswith("16") for high, (_, kind) in zip(highs, [*sources, result], strict=True)
-    ):
+    if any(high and not kind.endswith("16") for high, (_, kind) in zip(highs, [*sources, result], strict=True)):
         raise Unmodelled("`op_sel` on an operand of more than 16 bits")
     parts = [HIGH if high else WHOLE for high in high_sources]
     if high_result or (operation.keeps_half and result[1].endswith("16")):

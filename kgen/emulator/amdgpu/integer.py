@@ -66,9 +66,7 @@ def _truth_table(decoder: Decoder) -> Compute:
 
 
 def _parts(word: Array, width: int, dtype: str) -> list[Array]:
-    return [
-        (word.astype(dtype) << 32 - width - at >> 32 - width).astype(np.int64) for at in range(0, 32, width)
-    ]
+    return [(word.astype(dtype) << 32 - width - at >> 32 - width).astype(np.int64) for at in range(0, 32, width)]
 
 
 def _dot(width: int, dtype: str, a: Array, b: Array, c: Array) -> Array:

@@ -66,9 +66,7 @@ def _decode_packed(operation: Operation, decoder: Decoder) -> Step:
         if any(negations) and kind[0] != "f":
             raise Unmodelled(f"`{negation}` on integers")
         return [
-            with_signs(
-                decoder, _half(decoder, source, high), source[1], absolute=False, negated=bool(negated)
-            )
+            with_signs(decoder, _half(decoder, source, high), source[1], absolute=False, negated=bool(negated))
             for source, high, negated in zip(sources, highs, negations, strict=True)
         ]
 
@@ -121,11 +119,7 @@ def _mixed_fma(decoder: Decoder) -> Step:
     if decoder.opcode.endswith("f32"):
         write = decoder.destination(destination, "f32", vector=True)
     else:
-        operation = replace(
-            operation, results=("f16",), compute=nearest_only(floats.F16, operation.function(decoder))
-        )
-        write = write_part(
-            decoder, (destination, "f16"), HIGH if "hi" in decoder.opcode else LOW, "UNUSED_PRESERVE"
-        )
+        operation = replace(operation, results=("f16",), compute=nearest_only(floats.F16, operation.function(decoder)))
+        write = write_part(decoder, (destination, "f16"), HIGH if "hi" in decoder.opcode else LOW, "UNUSED_PRESERVE")
     compute = computation(decoder, operation, clamp=decoder.flag("clamp"))
     return lambda waves: write(waves, compute(*[read(waves) for read in readers]))

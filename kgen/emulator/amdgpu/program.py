@@ -93,8 +93,7 @@ class Program:
         total = -(-max(int(directives.get(".amdhsa_next_free_vgpr", VGPRS)), 1) // granule) * granule
         agprs = total - int(directives.get(".amdhsa_accum_offset", total))
         return (
-            Registers(0, SCALARS + min(total, VGPRS)).bits
-            | Registers(SCALARS + VGPRS, min(max(agprs, 0), VGPRS)).bits
+            Registers(0, SCALARS + min(total, VGPRS)).bits | Registers(SCALARS + VGPRS, min(max(agprs, 0), VGPRS)).bits
         )
 
     def block(self, start: int, mode: Mode) -> Block:
@@ -129,18 +128,14 @@ class Program:
             if at + 1 in self._starts:
                 break
         if indexing:
-            raise self.refusal(
-                instruction.line, "register indexing that outlasts its basic block", instruction
-            )
+            raise self.refusal(instruction.line, "register indexing that outlasts its basic block", instruction)
         following = start + len(steps)
         return Block(tuple(steps), lambda waves: following, opcode == "s_barrier")
 
     def _name_registers(self, registers: int, instruction: Instruction) -> None:
         self._named |= registers
         if beyond := registers & ~self._allocated:
-            problem = (
-                f"{register_name(beyond.bit_length() - 1)} is beyond the registers of `{self.kernel.name}`"
-            )
+            problem = f"{register_name(beyond.bit_length() - 1)} is beyond the registers of `{self.kernel.name}`"
             place = Place(self.listing.source, instruction.line, _text(instruction))
             raise KgenError(problem, place, "raise `.amdhsa_next_free_vgpr`")
 
@@ -160,9 +155,7 @@ def _run_off(waves: Waves) -> None:
 
 
 @lru_cache(maxsize=1 << 16)
-def _decode(
-    instruction: Instruction, chip: Chip, mode: Mode, address: int, indexing: str
-) -> tuple[Step, int, int]:
+def _decode(instruction: Instruction, chip: Chip, mode: Mode, address: int, indexing: str) -> tuple[Step, int, int]:
     """Kernels repeat each other's instructions, so steps know nothing of their kernel or their line."""
     decoder = Decoder(instruction, chip, mode, address)
     name, form = _FORM.fullmatch(instruction.opcode).groups("")  # type: ignore[union-attr]

@@ -65,9 +65,7 @@ class Dispatch:
 
     def _arguments(self) -> bytes:
         kernel, launch = self._program.kernel, self._launch
-        values = [
-            (each.offset, value) for each, value in zip(kernel.parameters, launch.arguments, strict=True)
-        ]
+        values = [(each.offset, value) for each, value in zip(kernel.parameters, launch.arguments, strict=True)]
         hidden = {
             "grid_dims": struct.pack("<H", self._dimensions()),
             "dynamic_lds_size": struct.pack("<I", launch.shared_bytes),
@@ -101,9 +99,7 @@ class Dispatch:
         has_packet = self._setting("user_sgpr_dispatch_ptr")
         packet = self._upload("the dispatch packet", self._packet(address)) if has_packet else 0
         offered = {
-            "private_segment_buffer": struct.pack(
-                "<Q2I", SCRATCH_BUFFER | SWIZZLED << 32, 2**32 - 1, ADDS_LANE
-            ),
+            "private_segment_buffer": struct.pack("<Q2I", SCRATCH_BUFFER | SWIZZLED << 32, 2**32 - 1, ADDS_LANE),
             "dispatch_ptr": struct.pack("<Q", packet),
             "queue_ptr": bytes(8),
             "kernarg_segment_ptr": struct.pack("<Q", address),
@@ -133,9 +129,7 @@ class Dispatch:
             "workgroup_info": (np.arange(self.waves_per_block) == 0) << 31 | self.waves_per_block,
             "private_segment_wavefront_offset": 0,
         }
-        given = (
-            value for name, value in system.items() if self._setting(f"system_sgpr_{name}", name[-1] == "x")
-        )
+        given = (value for name, value in system.items() if self._setting(f"system_sgpr_{name}", name[-1] == "x"))
         first = min(self._setting("user_sgpr_count", len(self._user_sgprs)), _MAX_USER_SGPRS)
         for number, value in enumerate(given, start=first):
             scalars[..., number] = value

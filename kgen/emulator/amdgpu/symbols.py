@@ -58,9 +58,7 @@ class Symbols:
         if name not in self._variables:
             raise Unmodelled(f"the external symbol `{name}`")
         variable = self._variables[name]
-        return self._memory.variable(
-            self._linked(variable) if isinstance(variable, LinkedVariable) else variable
-        )
+        return self._memory.variable(self._linked(variable) if isinstance(variable, LinkedVariable) else variable)
 
     def _linked(self, variable: LinkedVariable) -> Variable:
         if variable.name in self._linking:
@@ -68,8 +66,6 @@ class Symbols:
         self._linking.add(variable.name)
         content = bytearray(variable.content)
         for offset, expression in variable.pointers:
-            content[offset : offset + 8] = (_evaluate(expression, self.address_of) % 2**64).to_bytes(
-                8, "little"
-            )
+            content[offset : offset + 8] = (_evaluate(expression, self.address_of) % 2**64).to_bytes(8, "little")
         self._linking.remove(variable.name)
         return Variable(variable.name, variable.space, variable.size, variable.align, bytes(content))
