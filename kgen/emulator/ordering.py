@@ -10,32 +10,41 @@ class Ordering:
 
     Time counts accesses. An access made at time t by an agent of warp w is ordered before all that
     warp v does from now on if `_seen[v, w] >= t`, where w is counted within the cluster.
+
+    What an asynchronous unit does is done by a channel of the cluster, whose number as an agent is `~channel`.
     """
 
-    def __init__(self, blocks: int, agents: int, warp: int, cluster: int) -> None:
+    def __init__(self, blocks: int, agents: int, warp: int, cluster: int, channels: int) -> None:
         self.now = 0
         self.warp = warp
         self.cluster = cluster
         self.warps = -(-agents // warp)  # In a block.
         self.stride = self.warps * warp
-        self._seen = np.zeros((blocks * self.warps, cluster * self.warps), np.int32)
+        self._members = cluster * self.warps
+        self._seen = np.zeros((blocks * self.warps, self._members + channels), np.int32)
         # For each block, a time up to which every access to its memory is ordered before all to come.
         self.settled = np.zeros(blocks, np.int32)
 
     def unordered(self, earlier: Indices, times: Array | int, later: Indices) -> Array:
         """Whether nothing orders each earlier agent's access, made at its time, before the later agent's."""
-        seen = self._seen[later // self.warp, earlier // self.warp % self._seen.shape[1]]
+        columns = earlier // self.warp % self._members
+        if self._seen.shape[1] > self._members:
+            columns = np.where(earlier < 0, earlier, columns)
+        seen = self._seen[later // self.warp, columns]
         result: Array = (earlier != later) & (seen < times)
         return result
 
     def release(self, warps: Indices) -> Array:
         """For each row of warps, all that they have done or seen."""
         clocks: Array = self._seen[warps].max(axis=1)
-        np.put_along_axis(clocks, warps % self._seen.shape[1], self.now, axis=1)
+        np.put_along_axis(clocks, warps % self._members, self.now, axis=1)
         return clocks
 
     def acquire(self, warps: Indices, clocks: Array) -> None:
         self._seen[warps] = np.maximum(self._seen[warps], clocks[:, None])
+
+    def follow(self, warps: Indices, channels: Array | int) -> None:
+        self._seen[warps, ~channels] = self.now
 
     def join(self, warps: Indices) -> None:
         """A barrier for each row of warps."""

@@ -4,7 +4,7 @@ Two accesses race when they touch the same byte, come from different agents, no 
 they are not both reads or both atomics. The order in which the emulator ran them does not matter.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ _NAME = "shared memory"
 _WIDEST_CELL = 16
 _CONFLICTS = {"read": ("atomic",), "atomic": ("read",), "write": ("read", "atomic")}
 _LONGEST_LOG = 256
+_Check = Callable[[str, Indices, Indices, bool], object]
 
 
 class Access(NamedTuple):
@@ -41,6 +42,16 @@ class Access(NamedTuple):
     line: int
     align: int | None = None  # By default the whole width (4 for 12 bytes).
     owners: Array | None = None  # Whose memory it is, numbered like `blocks`, if another's in the cluster.
+
+
+class Held(NamedTuple):
+    """An asynchronous access, in pieces of `width` bytes."""
+
+    verb: str
+    offsets: Indices
+    width: int
+    agents: Indices
+    line: int
 
 
 @dataclass(slots=True)
@@ -62,15 +73,24 @@ class SharedMemory:
     Each run of `cluster` consecutive blocks is a cluster. Values are shaped as for `GlobalMemory`, and
     a bad access raises `Fault`.
 
-    An asynchronous copy may land at any time until its wait: `store` it when issued and again at the wait.
+    An asynchronous access holds its bytes from `start_load` or `start_store` until `finish`. It then counts as
+    its agent's, or as that of one of the cluster's `channels`, which only warps that `follow` it come after.
     """
 
     def __init__(
-        self, blocks: int, size: int, agents: int, *, warp: int = 1, agent: str = "thread", cluster: int = 1
+        self,
+        blocks: int,
+        size: int,
+        agents: int,
+        *,
+        warp: int = 1,
+        agent: str = "thread",
+        cluster: int = 1,
+        channels: int = 0,
     ) -> None:
         self.size = size
         self._agent = agent
-        self._order = Ordering(blocks, agents, warp, cluster)
+        self._order = Ordering(blocks, agents, warp, cluster, channels)
         self._stride = -(-size // _WIDEST_CELL) * _WIDEST_CELL
         self._content = np.full(blocks * self._stride, POISON, np.uint8)
         self._lines = [0]  # By time.
@@ -81,6 +101,9 @@ class SharedMemory:
         self._writers = np.zeros(cells, np.int64)
         # A cell has one last writer, but any number of reads and atomics since.
         self._logs: dict[str, list[_Touches]] = {"read": [], "atomic": []}
+        # By verb, once there has been one: how many asynchronous accesses hold each cell, and the last one's line.
+        self._holds: dict[str, tuple[Array, Array]] = {}
+        self._fenced = np.zeros(blocks * self._order.warps, np.int32)  # The time of each warp's last proxy fence.
 
     def load(self, access: Access, dtype: DTypeLike, count: int | None = None, *, unwritten_ok: bool = False) -> Array:
         """With `unwritten_ok`, bytes never written read as `POISON` and are no fault."""
@@ -94,6 +117,39 @@ class SharedMemory:
         """As `GlobalMemory.atomic`."""
         offsets = self._touch("atomic", access, operands[0].itemsize, False)
         return update(self._content, offsets, operation, operands)
+
+    def inspect(self, access: Access, width: int) -> None:
+        """Check a read, and keep no record of it."""
+        self._touch("read", access, width, False, self._check_writes)
+
+    def start_load(self, access: Access, width: int) -> tuple[Array, Held]:
+        """A read through the asynchronous proxy, which gives bytes."""
+        offsets = self._touch("read", access, width, False, self._check_proxy)
+        return gather(self._content, offsets, np.uint8, width), self._hold("read", access, offsets, width)
+
+    def start_store(self, access: Access, values: Array) -> Held:
+        offsets = self._touch("write", access, width_of(values), True)
+        scatter(self._content, offsets, values)
+        return self._hold("write", access, offsets, width_of(values))
+
+    def finish(self, held: Held, pieces: Indices, channels: Array | int | None) -> None:
+        agents = held.agents[pieces] if channels is None else np.broadcast_to(~channels, pieces.shape)
+        cells, agents = self._cells(held.offsets[pieces], held.width, agents)
+        np.subtract.at(self._holds[held.verb][0], cells, np.int32(1))
+        self._tick(held.line)
+        self._latest[held.verb][cells] = self._order.now
+        if held.verb == "write":
+            self._writers[cells] = agents
+        else:
+            self._log("read", cells, agents)
+
+    def follow(self, block: int, warps: Array, channels: Array | int) -> None:
+        """These warps, counted from the block's first, come after all that the channels have finished."""
+        self._order.follow(block * self._order.warps + warps, channels)
+
+    def proxy_fence(self, warps: Array) -> None:
+        """For warps counted across all blocks."""
+        self._fenced[warps] = self._order.now
 
     def barrier(self, blocks: Array) -> None:
         """All living threads of each of these blocks have met."""
@@ -117,44 +173,82 @@ class SharedMemory:
         """These warps leave a barrier, and so follow all that `release` recorded on arrival."""
         self._order.acquire(block * self._order.warps + np.array([warps], np.int64), released)
 
-    def _touch(self, verb: str, access: Access, width: int, unwritten_ok: bool) -> Indices:
-        """Check and record an access, and return its offsets into the content."""
+    def _touch(self, verb: str, access: Access, width: int, unwritten_ok: bool, check: _Check | None = None) -> Indices:
+        """Check and record an access, or only `check` it, and return its offsets into the content."""
         addresses, blocks = as_indices(access.addresses), as_indices(access.blocks)
         if not addresses.size:
             return addresses
         check_access(verb, _NAME, self.size, addresses, width, access.align)
         offsets = (blocks if access.owners is None else as_indices(access.owners)) * self._stride + addresses
         self._split_cells(int(np.bitwise_or.reduce(addresses)) | width)
-        self._order.now += 1
-        self._lines.append(access.line)
-
-        cells, agents = offsets // self._cell, blocks * self._order.stride + as_indices(access.agents)
-        if (span := width // self._cell) > 1:
-            cells, agents = (cells[:, None] + np.arange(span)).ravel(), agents.repeat(span)
+        self._tick(access.line)
+        cells, agents = self._cells(offsets, width, self._agents(access))
         try:
-            self._check_and_record(verb, cells, agents, unwritten_ok)
+            self._check_holds(verb, cells)
+            (check or self._check_and_record)(verb, cells, agents, unwritten_ok)
         except Fault as fault:
-            index = fault.index // span
+            index = fault.index // (width // self._cell)
             offset = int(addresses[index])
             problem = f"{verb} of {width} bytes at offset {offset} of {_NAME}, {fault.problem}"
             raise Fault(fault.kind, problem, index, _NAME, offset) from None
         return offsets
 
-    def _check_and_record(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
-        now = self._order.now
+    def _tick(self, line: int) -> None:
+        self._order.now += 1
+        self._lines.append(line)
+
+    def _agents(self, access: Access) -> Indices:
+        return as_indices(access.blocks) * self._order.stride + as_indices(access.agents)
+
+    def _cells(self, offsets: Indices, width: int, agents: Indices) -> tuple[Indices, Indices]:
+        cells = offsets // self._cell
+        if (span := width // self._cell) > 1:
+            return (cells[:, None] + np.arange(span)).ravel(), agents.repeat(span)
+        return cells, agents
+
+    def _hold(self, verb: str, access: Access, offsets: Indices, width: int) -> Held:
+        held = Held(verb, offsets, width, self._agents(access), access.line)
+        if verb not in self._holds:
+            self._holds[verb] = np.zeros_like(self._latest[verb]), np.zeros_like(self._latest[verb])
+        (counts, lines), (cells, _) = self._holds[verb], self._cells(offsets, width, held.agents)
+        np.add.at(counts, cells, np.int32(1))
+        lines[cells] = access.line
+        return held
+
+    def _check_holds(self, verb: str, cells: Indices) -> None:
+        for other, (counts, lines) in self._holds.items():
+            if (verb, other) != ("read", "read") and (holds := counts[cells]).any():
+                index = int(holds.argmax())
+                problem = f"before any wait for the asynchronous {other} at line {lines[cells[index]]}"
+                raise Fault("wait", problem, index)
+
+    def _check_proxy(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
+        """An ordinary write needs a proxy fence after it, from its own warp or from the reader's."""
+        self._check_writes(verb, cells, agents, unwritten_ok)
+        written, writers, warp = self._latest["write"][cells], self._writers[cells], self._order.warp
+        fenced = np.maximum(self._fenced[np.maximum(writers, 0) // warp], self._fenced[agents // warp])
+        if (unfenced := (writers >= 0) & (written > fenced)).any():
+            index = int(unfenced.argmax())
+            problem = f"with no `fence.proxy.async` between it and the write at line {self._lines[written[index]]}"
+            raise Fault("race", problem, index)
+
+    def _check_writes(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> Array:
+        """Hold an access against the last write of each cell, and give the time up to which each is settled."""
         written = self._latest["write"][cells]
         if not unwritten_ok and not written.all():
             raise Fault("uninitialised", "which nothing has written before it", int(written.argmin()))
-        settled = self._order.settled[cells // (self._stride // self._cell)]
+        settled: Array = self._order.settled[cells // (self._stride // self._cell)]
         if (recent := np.flatnonzero(written > settled)).size:
             self._check_order("write", self._writers[cells[recent]], written[recent], agents, recent)
+        return settled
 
+    def _check_and_record(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
+        now, settled = self._order.now, self._check_writes(verb, cells, agents, unwritten_ok)
         self._latest[verb][cells] = now
-        times = np.full(len(cells), now, np.int32)
         if verb == "write":
             self._writers[cells] = agents
             if (rivals := np.flatnonzero(self._writers[cells] != agents)).size:
-                self._check_order("write", self._writers[cells[rivals]], times[rivals], agents, rivals)
+                self._check_order("write", self._writers[cells[rivals]], np.full(len(rivals), now), agents, rivals)
         for other in _CONFLICTS[verb]:
             if not (log := self._logs[other]):
                 continue
@@ -162,10 +256,13 @@ class SharedMemory:
             if recent.size and not (verb == "write" and self._supersede(log)):
                 self._check_log(other, cells, agents, recent)
         if verb != "write":
-            log = self._logs[verb]
-            log.append(_Touches(cells, agents, times))
-            if len(log) > _LONGEST_LOG:
-                self._compact(log)
+            self._log(verb, cells, agents)
+
+    def _log(self, verb: str, cells: Indices, agents: Indices) -> None:
+        log = self._logs[verb]
+        log.append(_Touches(cells, agents, np.full(len(cells), self._order.now, np.int32)))
+        if len(log) > _LONGEST_LOG:
+            self._compact(log)
 
     def _supersede(self, log: list[_Touches]) -> bool:
         """If all came before the write just made, forget touches of its cells: it now stands for them."""
@@ -194,10 +291,10 @@ class SharedMemory:
             return
         pair = racing.argmax()
         block, agent = divmod(int(earlier[pair]), self._order.stride)
-        rival = f"{self._agent} {agent}"
-        if block != agents[later[pair]] // self._order.stride:
+        rival = f"asynchronous {verb}" if block < 0 else f"{verb} by {self._agent} {agent}"
+        if block >= 0 and block != agents[later[pair]] // self._order.stride:
             rival += f" of the cluster's block {block % self._order.cluster}"
-        problem = f"with no barrier between it and the {verb} by {rival} at line {self._lines[times[pair]]}"
+        problem = f"with no barrier between it and the {rival} at line {self._lines[times[pair]]}"
         raise Fault("race", problem, int(later[pair]))
 
     @staticmethod
@@ -227,6 +324,9 @@ class SharedMemory:
         self._cell //= parts
         self._latest = {verb: times.repeat(parts) for verb, times in self._latest.items()}
         self._writers = self._writers.repeat(parts)
+        self._holds = {
+            verb: (counts.repeat(parts), lines.repeat(parts)) for verb, (counts, lines) in self._holds.items()
+        }
         for log in self._logs.values():
             for index, touches in enumerate(log):
                 cells = (touches.cells[:, None] * parts + np.arange(parts)).ravel()

@@ -1,4 +1,4 @@
-"""Rewrites `record.json` from a GPU: `python -m tests.ptx.record REFERENCES [--keep RESULTS.npz]`."""
+"""Rewrites `record.json` from a GPU: `python -m tests.ptx.record REFERENCES [--changed] [--keep RESULTS.npz]`."""
 
 import argparse
 import base64
@@ -29,11 +29,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("references", type=Path, help="the folder of supplied listings")
     parser.add_argument("--keep", type=Path, help="also save every result, to study a digest that differs")
+    parser.add_argument("--changed", action="store_true", help="run only the probes that are new or have changed")
     arguments = parser.parse_args()
 
     device = CudaDevice()
     probes = [*(probe for family in EXACT.values() for probe in family), *APPROXIMATE]
-    results = {probe: probe.run(device) for probe in probes}
+    old = json.loads(RECORD.read_text())["probes"] if arguments.changed else {}
+    entries = {probe.name: old.get(probe.name, "") for probe in probes}
+    results = {probe: probe.run(device) for probe in probes if not entries[probe.name].startswith(probe.fingerprint())}
     if arguments.keep:
         np.savez_compressed(arguments.keep, **{probe.name: bits for probe, bits in results.items()})
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -41,7 +44,8 @@ def main():
         "gpu": subprocess.check_output(query, text=True).splitlines()[0],
         "supplied": supplied.digests(arguments.references, device),
         # Each holds the fingerprint of the kernel and its inputs, and then the results or their digest.
-        "probes": {
+        "probes": entries
+        | {
             probe.name: f"{probe.fingerprint()} {(encode if probe in APPROXIMATE else summary)(probe, bits)}"
             for probe, bits in results.items()
         },

@@ -50,8 +50,8 @@ def test_every_instruction_that_computes_has_a_probe():
     probes = [*(probe for family in EXACT.values() for probe in family), *APPROXIMATE]
     kernels = [read_ptx(probe.ptx, probe.name).kernels["probe"] for probe in probes]
     probed = {instruction.opcode.split(".")[0] for kernel in kernels for instruction in kernel.instructions}
-    in_whole_kernels = "brx call exit trap barrier activemask cvta isspacep mapa getctarank griddepcontrol"
-    assert INSTRUCTIONS.keys() - probed == set(in_whole_kernels.split())
+    in_whole_kernels = "brx call exit trap activemask isspacep getctarank griddepcontrol"
+    assert {name.split(".")[0] for name in INSTRUCTIONS} - probed == set(in_whole_kernels.split())
 
 
 def test_supplied_kernels_give_the_gpus_bits():

@@ -53,6 +53,7 @@ class Meeting:
     act: Callable[..., Sequence[Array]]
     outputs: Sequence[Writer]
     awaited: str  # For the report of a deadlock: "all living threads of the block".
+    times_out: bool = False  # When nobody else can run, threads go on though they are not ready.
 
 
 Control = Jump | Exit | Call | Return | Pause | Meeting

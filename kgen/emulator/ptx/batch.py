@@ -17,6 +17,9 @@ from kgen.errors import KgenError, Place
 from kgen.listing.ptx_syntax import integer
 
 WARP = 32
+# Each block has channels for its mbarriers, which take them in turn by address, and then one for each warpgroup.
+MBARRIER_CHANNELS = 64
+_CHANNELS = MBARRIER_CHANNELS + 8
 State = TypeVar("State")
 
 
@@ -45,7 +48,11 @@ class Batch:
     @cached_property
     def shared(self) -> SharedMemory:
         size = self.symbols.shared_bytes + self.launch.shared_bytes
-        return SharedMemory(self.blocks, size, self.block_size, warp=WARP, cluster=self.cluster_size)
+        channels = self.cluster_size * _CHANNELS if self.symbols.has_asynchronous_units else 0
+        return SharedMemory(self.blocks, size, self.block_size, warp=WARP, cluster=self.cluster_size, channels=channels)
+
+    def channel(self, blocks: Array | int, number: Array | int) -> Array:
+        return np.asarray(blocks % self.cluster_size * _CHANNELS + number)
 
     @cached_property
     def parameters(self) -> Array:
@@ -124,6 +131,13 @@ class Party:
     def lanes_by_warp(self) -> Indices:
         """For each warp of the batch, a mask of the lanes that are in this party."""
         return self.ballot(self.lane_bits)
+
+    def fills(self, size: int) -> Array:
+        """Whether the party has all of each thread's run of `size` threads: its warp, or its warpgroup."""
+        if len(self.ids) == self.batch.size and self.batch.block_size % size == 0:
+            return np.ones(1, bool)
+        runs = self.ids - self.threads % size
+        return np.asarray(np.bincount(runs)[runs] == size)
 
     def ballot(self, bits: Array) -> Indices:
         """For each warp of the batch, the sum of its threads' `bits`."""

@@ -48,14 +48,11 @@ class Type:
 _SCALARS: dict[str, np.dtype[Any]] = (
     {f"{kind}{8 * size}": np.dtype(f"{code}{size}") for kind, code in ("bu", "uu", "si") for size in UNSIGNED_OF_SIZE}
     | {"pred": np.dtype(bool), "f16": floats.F16, "bf16": floats.BF16}
-    | {"f32": floats.F32, "tf32": floats.F32, "f64": floats.F64}
+    | {"f32": floats.F32, "tf32": floats.F32, "f64": floats.F64, "e4m3": floats.E4M3, "e5m2": floats.E5M2}
 )
-_PACKED: dict[str, np.dtype[Any]] = {name: _SCALARS[name] for name in ("u16", "s16", "f16", "bf16")} | {
-    "e4m3": floats.E4M3,
-    "e5m2": floats.E5M2,
-}
+_PACKED = ("u16", "s16", "f16", "bf16", "e4m3", "e5m2")
 TYPES = {name: Type(name, dtype) for name, dtype in _SCALARS.items()} | {
-    f"{name}x2": Type(f"{name}x2", dtype, 2) for name, dtype in _PACKED.items()
+    f"{name}x2": Type(f"{name}x2", _SCALARS[name], 2) for name in _PACKED
 }
 PRED, U32, S32, U64, F32, F64 = (TYPES[name] for name in ("pred", "u32", "s32", "u64", "f32", "f64"))
 

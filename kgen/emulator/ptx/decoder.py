@@ -274,6 +274,8 @@ class Decoder:
 @lru_cache(maxsize=4096)
 def _split_opcode(opcode: str) -> tuple[str, tuple[str, ...], tuple[Type, ...]]:
     mnemonic, *words = opcode.split(".")
+    if words and f"{mnemonic}.{words[0]}" in INSTRUCTIONS:  # Such as `st.async`, which is no kind of `st`.
+        mnemonic += f".{words.pop(0)}"
     modifiers = tuple(word for word in words if word not in TYPES)
     return mnemonic, modifiers, tuple(TYPES[word] for word in words if word in TYPES)
 

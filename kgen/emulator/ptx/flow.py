@@ -78,6 +78,7 @@ def _joined(blocks: list[Block]) -> list[Block]:
 def find_live_registers(blocks: list[Block]) -> None:
     written: dict[Block, set[str]] = {block: set() for block in blocks}
     for block in blocks:
+        block.live_in, block.live_out = set(), set()
         for statement in block.body:
             block.live_in |= statement.reads - written[block]
             written[block] |= statement.writes

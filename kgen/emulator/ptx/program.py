@@ -8,6 +8,7 @@ import numpy as np
 
 from kgen.emulator.ptx import instructions
 from kgen.emulator.ptx.actions import Control, Exit, Pause
+from kgen.emulator.ptx.busy import watch
 from kgen.emulator.ptx.datatypes import PRED, TYPES
 from kgen.emulator.ptx.decoder import Decoder, Scope, decode
 from kgen.emulator.ptx.flow import Block, basic_blocks, find_live_registers, in_running_order, reach
@@ -54,6 +55,7 @@ class Routine:
         find_live_registers(blocks)
         for block in blocks:
             fuse(block, self.scope)
+        watch(blocks, self.scope)
         self.segments = self._link(in_running_order(blocks))
         formal = () if function is symbols.kernel else function.parameters
         self.parameters = [instructions.bytes_target(Decoder(end, self.scope), each.name) for each in formal]

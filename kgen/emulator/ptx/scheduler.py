@@ -20,6 +20,7 @@ from kgen.listing.ptx_declarations import align_up
 
 _DEEPEST_CALL = 256
 _LARGEST_STACK = 512 * 1024  # For each thread, as on a GPU.
+_MOST_TIME_OUTS = 200  # In a row, with no wait satisfied, before it is taken for a deadlock.
 
 # The segment and callee of each call on the way, and then the segment in the innermost routine.
 Position = tuple[int, ...]
@@ -88,14 +89,19 @@ class Scheduler:
 
     def run(self) -> None:
         self.send(Frame(self.program.entry, self.batch), 0, self.batch.everyone.ids)
+        time_outs = 0
         while self.batch.living:
             if self.runnable:
                 self.advance(*self.runnable.pop(min(self.runnable)))
-            elif not self.hold_meetings() and not self.paused:
+                continue
+            if self.hold_meetings():
+                time_outs = 0
+            elif (self.paused or time_outs < _MOST_TIME_OUTS) and self.time_out():
+                time_outs += 1
+            elif not self.paused:
                 raise self.deadlock()
-            else:
-                while self.paused:
-                    self.send(*self.paused.popitem()[1])
+            while self.paused:
+                self.send(*self.paused.popitem()[1])
         for check in self.batch.final_checks:
             check()
 
@@ -214,11 +220,17 @@ class Scheduler:
         self.parked = Queue()
         return sum(self.hold(groups) for groups in kinds.values()) > 0
 
-    def hold(self, groups: list[Group]) -> bool:
+    def time_out(self) -> bool:
+        impatient = [position for position, group in self.parked.items() if group.meeting.times_out]
+        for position in impatient:
+            self.hold([self.parked.pop(position)], ready_or_not=True)
+        return bool(impatient)
+
+    def hold(self, groups: list[Group], ready_or_not: bool = False) -> bool:
         meeting = groups[0].meeting
         party = Party(self.batch, np.concatenate([group.ids for group in groups]))
         inputs = [np.concatenate(parts) for parts in zip(*map(_inputs, groups), strict=True)]
-        ready = party.spread(meeting.ready(party, *inputs))
+        ready = party.spread(meeting.ready(party, *inputs)) | ready_or_not
         leaving = Party(self.batch, party.ids[ready])
         outputs = meeting.act(leaving, *(values[ready] for values in inputs)) if ready.any() else ()
         start = done = 0

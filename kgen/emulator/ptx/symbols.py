@@ -1,6 +1,7 @@
 """Where a kernel's variables and functions are, and the windows through which generic addresses see them."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 from kgen.emulator.memory import GlobalMemory
@@ -49,6 +50,11 @@ class Symbols:
             | _in_global_memory(listing.variables)
             | self._shared_of("")
         )
+
+    @cached_property
+    def has_asynchronous_units(self) -> bool:
+        functions = (self.kernel, *self.listing.functions.values())
+        return any(each.opcode.startswith(("mbarrier", "wgmma")) for one in functions for each in one.instructions)
 
     def seen_by(self, function: PtxKernel) -> tuple[dict[str, Symbol], int]:
         """Its names, and the size of its frame. The parameters of calls live in frames."""

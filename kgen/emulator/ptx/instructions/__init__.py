@@ -7,10 +7,14 @@ from kgen.emulator.ptx.instructions import (
     comparison,
     control,
     conversion,
+    copies,
     floating,
     integer,
+    matrix,
+    mbarrier,
     movement,
     warp,
+    warpgroup,
 )
 from kgen.emulator.ptx.instructions.control import bytes_target
 from kgen.emulator.ptx.instructions.integer import CARRY
@@ -24,8 +28,12 @@ __all__ = [
     "comparison",
     "control",
     "conversion",
+    "copies",
     "floating",
     "integer",
+    "matrix",
+    "mbarrier",
     "movement",
     "warp",
+    "warpgroup",
 ]

@@ -173,10 +173,14 @@ class ClusterBarrier:
         for block, warps in _by_block(party):
             yield block, warps, (block // self.batch.cluster_size, int(numbers[block]))
 
-    def note_visits(self, party: Party, owners: Indices, line: int) -> None:
-        needed = self.arrivals[party.ids] + 1
-        later = (owners != party.blocks) & (needed > self.visits[owners, 0])
-        self.visits[owners[later]] = np.stack([needed, party.ids, np.full_like(needed, line)], axis=1)[later]
+    def visits_of(self, party: Party, owners: Indices, line: int) -> Array:
+        """For each access to another block: that block, and a row for `visits`."""
+        columns = [owners, self.arrivals[party.ids] + 1, party.ids, np.full_like(owners, line)]
+        return np.asarray(np.stack(columns, axis=1)[owners != party.blocks])
+
+    def note(self, visits: Array) -> None:
+        later = visits[visits[:, 1] > self.visits[visits[:, 0], 0]]
+        self.visits[later[:, 0]] = later[:, 1:]
 
     def check_visits(self) -> None:
         too_early = self.waits.reshape(self.batch.blocks, -1).max(axis=1) < self.visits[:, 0]
@@ -190,13 +194,17 @@ class ClusterBarrier:
             raise self.batch.finding("race", problem, line, visitor)
 
 
+def releases(op: Decoder) -> bool:
+    """A relaxed arrival orders nothing, unless a fence does it instead."""
+    opcodes = (each.opcode for each in op.scope.function.instructions)
+    return op.take("release", "relaxed") != "relaxed" or any(each.startswith(("fence", "membar")) for each in opcodes)
+
+
 def _cluster_barrier(op: Decoder) -> Action:
     op.operands(0)
     if op.need("arrive", "wait") == "arrive":
-        # A relaxed arrival orders nothing, unless a fence does it instead.
-        has_fence = any(each.opcode.startswith(("fence", "membar")) for each in op.scope.function.instructions)
-        releases = op.take("release", "relaxed") != "relaxed" or has_fence
-        return lambda threads: threads.batch.state(ClusterBarrier).arrive(threads.party, releases)
+        releasing = releases(op)
+        return lambda threads: threads.batch.state(ClusterBarrier).arrive(threads.party, releasing)
     op.take("acquire")
     return Meeting(
         kind="cluster",

@@ -58,11 +58,10 @@ def store(op: Decoder) -> Step:
     return lambda threads: reporting(space.store, space, threads.party, addresses(threads), read(threads))
 
 
-@instruction("fence membar prefetch prefetchu griddepcontrol")
+@instruction("membar prefetch prefetchu griddepcontrol")
 @instruction("nanosleep", "u32")
 def hint(op: Decoder) -> list[Action]:
-    proxies = ("proxy", "alias", "async", "shared::cta", "shared::cluster", "global", "local")
-    op.ignore({*_HINTS, *proxies, "launch_dependents", "wait"})
+    op.ignore({*_HINTS, "proxy", "alias", "global", "local", "launch_dependents", "wait"})
     return []
 
 

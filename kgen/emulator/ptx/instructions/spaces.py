@@ -68,8 +68,10 @@ class Local(Space):
         party.batch.local.store(party.ids, _offsets(addresses), party.spread(values), align=self.align)
 
 
+@dataclass(frozen=True)
 class Shared(Space):
     name = "shared"
+    notes_visits: bool = True
 
     def load(self, party: Party, addresses: Array, dtype: np.dtype[Any], count: int) -> Array:
         return party.batch.shared.load(self.access(party, addresses), dtype, count)
@@ -90,7 +92,9 @@ class Shared(Space):
         if offsets.max() >> RANK_SHIFT > 0:
             owners = owners_of(party, offsets)
             offsets = np.where(offsets < 0, offsets, offsets & (1 << RANK_SHIFT) - 1)
-            party.batch.state(ClusterBarrier).note_visits(party, owners, self.line)
+            if self.notes_visits:
+                cluster = party.batch.state(ClusterBarrier)
+                cluster.note(cluster.visits_of(party, owners, self.line))
         return Access(party.blocks, party.threads, offsets, self.line, self.align, owners)
 
 
@@ -173,12 +177,29 @@ def reporting(access: Callable[..., Any], space: Space, party: Party, *arguments
         raise party.batch.finding(fault.kind, fault.problem, space.line, party.ids[fault.index]) from None
 
 
-def addressed(op: Decoder, operand: str) -> tuple[Space, Reader]:
+def shared_address(op: Decoder, operand: str, default: type[Space] = Generic) -> tuple[Shared, Reader]:
+    """For an operand that must be in shared memory, and whose visits to other blocks an mbarrier answers for."""
+    space, addresses = addressed(op, operand, default)
+    if not isinstance(space, Shared | Generic):
+        raise op.error(f"`{operand}` must be in shared memory")
+    line = op.line
+
+    def from_generic(threads: Threads) -> Array:
+        generic = addresses(threads)
+        if (elsewhere := generic >> WINDOW_BITS != WINDOWS["shared"] >> WINDOW_BITS).any():
+            problem = f"the address {generic[elsewhere.argmax()]:#x} is not in shared memory"
+            raise threads.batch.finding("out of bounds", problem, line, threads.party.ids[elsewhere.argmax()])
+        return generic
+
+    return Shared(line, notes_visits=False), addresses if isinstance(space, Shared) else from_generic
+
+
+def addressed(op: Decoder, operand: str, default: type[Space] = Generic) -> tuple[Space, Reader]:
     """The space that an opcode names, and a reader for the addresses of `[base+offset]` in it."""
     if operand[0] != "[":
         raise op.error(f"`{operand}` is not an address")
     name, offset = op.name_and_offset(operand[1:-1])
-    space = SPACES.get(op.take(*SPACES), Generic)
+    space = SPACES.get(op.take(*SPACES), default)
     symbol = None if name in op.scope.registers else op.scope.names.get(name)
     if symbol and space in (Generic, Parameters):
         space = SPACES.get(symbol.space, Global)
