@@ -277,7 +277,8 @@ def test_an_f64_reciprocal_needs_refining():
 @pytest.mark.parametrize(
     ("code", "problem"),
     [
-        ("v_mfma_f32_4x4x1_16b_f32 a[0:3], v1, v2, a[0:3]", "`v_mfma_f32_4x4x1_16b_f32` is not modelled"),
+        ("v_mfma_i32_4x4x4_16b_i8 a[0:3], v1, v2, a[0:3]", "`v_mfma_i32_4x4x4_16b_i8` is not modelled"),
+        ("v_mfma_f32_4x4x1_16b_f32 a[0:3], v1, v2, a[0:3] cbsz:1", "the modifier `cbsz:1`"),
         ("s_branch over\n.long 0x7e000200\nover:", "`.long` is not modelled"),
         ("v_add_f32_e64 v1, v2, v3 mul:2", "the modifier `mul:2` in `v_add_f32_e64`"),
         ("global_load_dword v1, v[2:3], off tfe", "the modifier `tfe`"),
@@ -317,4 +318,4 @@ def test_the_table_holds_only_real_instructions():
     for chip in ("gfx906", "gfx90a", "gfx950"):
         pattern = r":(\d+):1: error: (?:invalid instruction|instruction not supported)"
         unknown &= {names[int(line) - 1] for line in re.findall(pattern, complaints("\n".join(names), chip))}
-    assert not unknown
+    assert {DECODERS[name].__module__ for name in unknown} == {"kgen.emulator.amdgpu.gfx938"}

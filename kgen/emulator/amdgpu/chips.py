@@ -22,6 +22,7 @@ class Chip:
     packed_ids: bool = True  # v0 holds all three work-item ids, ten bits each.
     fp8: tuple[Type, Type] | None = None  # What the instructions call fp8 and bf8.
     atomics_flush: bool = False  # A global f32 atomic add flushes subnormals, whatever the mode.
+    matrix_flushes: bool = False  # Matrix instructions on f16 and bf16 flush subnormals, whatever the mode.
     d16_keeps_half: bool = False  # With ECC on, a 16-bit load zeroes the other half of its register.
 
 
@@ -30,7 +31,7 @@ CHIPS = {
     for chip in (
         Chip("gfx906", packed_ids=False, d16_keeps_half=True),
         Chip("gfx938", packed_ids=False, fp8=(E4M3, E5M2)),
-        Chip("gfx90a", atomics_flush=True),
+        Chip("gfx90a", atomics_flush=True, matrix_flushes=True),
         Chip("gfx942", fp8=(E4M3_FNUZ, E5M2_FNUZ)),
         Chip("gfx950", lds_bytes=160 * 1024, fp8=(E4M3, E5M2)),
     )

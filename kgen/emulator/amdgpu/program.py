@@ -11,8 +11,10 @@ from kgen.emulator.amdgpu import (
     conversions,
     crosslane,
     division,
+    gfx938,
     idioms,
     integer,
+    matrix,
     packed,
     scalar,
 )
@@ -28,7 +30,7 @@ from kgen.listing.amdgpu_expression import SYMBOL
 from kgen.listing.model import Instruction, Kernel, Label, Listing
 
 # Importing these fills the table.
-INSTRUCTION_SETS = (access, atomics, control, conversions, crosslane, division, integer, packed, scalar)
+INSTRUCTION_SETS = (access, atomics, control, conversions, crosslane, division, gfx938, integer, matrix, packed, scalar)
 
 _FORM = re.compile(r"(.+?)(?:_(e32|e64|sdwa|dpp))?")
 _ENDS_BLOCK = {*control.JUMPS, "s_barrier", "s_setreg_b32", "s_setreg_imm32_b32"}
