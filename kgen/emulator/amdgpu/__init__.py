@@ -7,6 +7,7 @@ from kgen.emulator.amdgpu.batch import Batch
 from kgen.emulator.amdgpu.lanes import WAVE
 from kgen.emulator.amdgpu.program import Program
 from kgen.emulator.amdgpu.startup import Dispatch
+from kgen.emulator.amdgpu.watch import Watch
 from kgen.emulator.memory import GlobalMemory
 from kgen.listing.model import Listing
 
@@ -19,7 +20,7 @@ _CACHED_PROGRAMS = 512
 _programs: dict[tuple[int, str], Program] = {}
 
 
-def run(listing: Listing, launch: Launch, memory: GlobalMemory, step_limit: int) -> None:
+def run(listing: Listing, launch: Launch, memory: GlobalMemory, step_limit: int, watch: Watch | None = None) -> None:
     """Run a checked launch to its end. Raises `Finding`, or `KgenError` for what is not modelled."""
     program = decoded(listing, launch.entry)
     dispatch = Dispatch(program, launch, memory)
@@ -27,7 +28,8 @@ def run(listing: Listing, launch: Launch, memory: GlobalMemory, step_limit: int)
     size = max(min(_BATCH_WAVES // dispatch.waves_per_block, _BATCH_BYTES // max(block_bytes, 1)), 1)
     blocks = math.prod(launch.grid)
     for first in range(0, blocks, size):
-        Batch(program, launch, dispatch, memory, range(first, min(first + size, blocks)), step_limit).run()
+        batch = range(first, min(first + size, blocks))
+        Batch(program, launch, dispatch, memory, batch, step_limit, watch or Watch()).run()
 
 
 def decoded(listing: Listing, entry: str) -> Program:

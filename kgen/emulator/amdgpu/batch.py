@@ -20,6 +20,7 @@ from kgen.emulator.amdgpu.program import Program
 from kgen.emulator.amdgpu.spaces import Global, Scratch, Spaces
 from kgen.emulator.amdgpu.startup import Dispatch
 from kgen.emulator.amdgpu.symbols import Symbols
+from kgen.emulator.amdgpu.watch import Watch
 from kgen.emulator.amdgpu.waves import Waves
 from kgen.emulator.faults import Fault, finding
 from kgen.emulator.memory import GlobalMemory, PrivateMemory
@@ -38,17 +39,19 @@ class Batch:
         memory: GlobalMemory,
         blocks: range,
         limit: int,
+        watch: Watch,
     ) -> None:
         self._program = program
         self._launch = launch
         self._blocks = blocks
         self._limit = limit
+        self._work = watch.work
         self._width = width = dispatch.waves_per_block
         count = len(blocks)
         self._attendance = Attendance(count, width) if program.has_barriers else None
         self._spaces = Spaces(
-            Global(memory, program.alignment, self._attendance),
-            Lds(count, dispatch.lds_bytes, width, program.alignment, program.atomic_reads),
+            Global(memory, program.alignment, self._attendance, watch),
+            Lds(count, dispatch.lds_bytes, width, program.alignment, program.atomic_reads, watch),
             Scratch(PrivateMemory(count * width * WAVE, dispatch.scratch_bytes, "scratch"), program.alignment),
             Symbols(program.listing, program.labels, memory).address_of,
         )
@@ -91,6 +94,7 @@ class Batch:
 
         self._clock += len(block.steps)
         self.executed[waves.ids] += len(block.steps)
+        self._work.instructions += len(block.steps) * len(waves.ids)
         if self._clock > self._limit and (late := self.executed[waves.ids] > self._limit).any():
             raise waves.part(late).fault("step limit", f"still running after {self._limit:,} instructions")
         for target, group in _parted(waves, block.jump(waves)):

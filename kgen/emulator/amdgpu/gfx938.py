@@ -11,10 +11,11 @@ from kgen.emulator.amdgpu.access import WORD
 from kgen.emulator.amdgpu.chips import Unmodelled
 from kgen.emulator.amdgpu.counters import Request
 from kgen.emulator.amdgpu.decoder import BITS, Decoder, Registers, register_reader
+from kgen.emulator.amdgpu.forms import decode_operation
 from kgen.emulator.amdgpu.lanes import LANE, WAVE
 from kgen.emulator.amdgpu.lds import Transfer
 from kgen.emulator.amdgpu.matrix import decode_multiply
-from kgen.emulator.amdgpu.table import decodes
+from kgen.emulator.amdgpu.table import OPERATIONS, Operation, decodes
 from kgen.emulator.amdgpu.waves import Step, Waves
 from kgen.emulator.storage import Array
 
@@ -133,3 +134,20 @@ def _read_columns(decoder: Decoder) -> Step:
         waves.issue(("lgkmcnt",), Request(waves.line, filled))
 
     return _by_whole_waves(step)
+
+
+@decodes("v_cvt_pk_fp8_f32")
+def _pack_fp8(decoder: Decoder) -> Step:
+    """AMD's keeps the other half of its destination. gfx938's takes that half from a fourth operand."""
+    operation = OPERATIONS["v_cvt_pk_fp8_f32"]
+    if decoder.chip.name != "gfx938":
+        return decode_operation(decoder, operation, "")
+    *high_sources, high = decoder.numbers("op_sel", 4)
+    if any(high_sources):
+        raise Unmodelled("`op_sel` on a source")
+    convert, shift = operation.function(decoder), 16 if high else 0
+
+    def merge(a: Array, b: Array, old: Array) -> Array:
+        return np.asarray(convert(a, b).astype(WORD) << shift | old & 0xFFFF0000 >> shift)
+
+    return decode_operation(decoder, Operation(("u32",), ("f32", "f32", "u32"), merge), "")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kgen.emulator.amdgpu.lanes import Lanes
+from kgen.emulator.amdgpu.watch import Watch
 from kgen.emulator.faults import Fault
 from kgen.emulator.shared import Access, SharedMemory
 from kgen.emulator.storage import Array, Indices, Update, width_of
@@ -37,10 +38,11 @@ class Write:
 
 class Lds:
     def __init__(
-        self, blocks: int, size: int, waves_per_block: int, alignment: int, atomic_reads: Container[int]
+        self, blocks: int, size: int, waves_per_block: int, alignment: int, atomic_reads: Container[int], watch: Watch
     ) -> None:
         self._memory = SharedMemory(blocks, size, waves_per_block, agent="wave")
         self._blocks = blocks
+        self._watch = watch
         self._waves_per_block = waves_per_block
         self._alignment = alignment
         self._atomic_reads = atomic_reads  # By line.
@@ -52,12 +54,17 @@ class Lds:
         if transfer.line in self._atomic_reads:
             zeros = np.zeros(len(transfer.addresses), f"u{width}")
             return self.atomic(transfer, np.bitwise_or, zeros).view(dtype).reshape(-1, count)
+        self._watch.work.lds_bytes += len(transfer.addresses) * width
         with transfer.lanes:
             values = self._memory.load(self._access(transfer, min(width, self._alignment)), dtype, count)
             self._check_landed(transfer, width)
         return values
 
     def store(self, transfer: Transfer, values: Array) -> None:
+        self._watch.work.lds_bytes += values.nbytes
+        self._write(transfer, values)
+
+    def _write(self, transfer: Transfer, values: Array) -> None:
         with transfer.lanes:
             self._memory.store(self._access(transfer, min(width_of(values), self._alignment)), values)
 
@@ -76,7 +83,7 @@ class Lds:
         if write.copied is not None:
             theirs = np.isin(write.transfers[0].lanes.waves, waves)
             transfer = write.transfers[0].where(theirs)
-            self.store(transfer, write.copied[theirs])
+            self._write(transfer, write.copied[theirs])
             self._mark(transfer, write.width, 0, _NO_WAVE)
 
     def barrier(self, blocks: Indices) -> None:
@@ -93,6 +100,8 @@ class Lds:
 
     def _access(self, transfer: Transfer, align: int | None) -> Access:
         blocks, waves = np.divmod(transfer.lanes.waves, self._waves_per_block)
+        if "race" in self._watch.excused:  # One wave cannot race with itself.
+            waves = np.zeros_like(waves)
         return Access(blocks, waves, transfer.addresses, transfer.line, align)
 
     def _bytes(self, transfer: Transfer, width: int) -> tuple[Array, Array]:

@@ -9,8 +9,10 @@ from numpy.typing import DTypeLike
 
 from kgen.emulator.amdgpu.attendance import Attendance
 from kgen.emulator.amdgpu.lds import Lds, Transfer
+from kgen.emulator.amdgpu.watch import Watch
+from kgen.emulator.faults import Fault
 from kgen.emulator.memory import GlobalMemory, PrivateMemory
-from kgen.emulator.storage import Array, Update, width_of
+from kgen.emulator.storage import POISON, Array, Update, width_of
 
 # Flat addresses from here on reach LDS and scratch.
 SHARED_APERTURE = 1 << 60
@@ -32,13 +34,31 @@ class Global:
     memory: GlobalMemory
     alignment: int
     attendance: Attendance | None
+    watch: Watch
 
     def load(self, transfer: Transfer, dtype: DTypeLike, count: int) -> Array:
         align = min(np.dtype(dtype).itemsize, self.alignment)
+        self.watch.work.global_bytes += len(transfer.addresses) * np.dtype(dtype).itemsize * count
         with transfer.lanes:
+            if "over-read" in self.watch.excused:
+                return self._load_past_ends(transfer.addresses, dtype, count, align)
             return self.memory.load(transfer.addresses, dtype, count, align=align)
 
+    def _load_past_ends(self, addresses: Array, dtype: DTypeLike, count: int, align: int) -> Array:
+        values = np.full((len(addresses), np.dtype(dtype).itemsize * count), POISON, np.uint8).view(dtype)
+        within = np.arange(len(addresses))
+        while True:
+            try:
+                values[within] = self.memory.load(addresses[within], dtype, count, align=align)
+                return values
+            except Fault as fault:
+                fault.index = int(within[fault.index])
+                if fault.kind != "out of bounds" or not fault.buffer or fault.offset < 0:
+                    raise
+                within = within[within != fault.index]
+
     def store(self, transfer: Transfer, values: Array) -> None:
+        self.watch.work.global_bytes += values.nbytes
         if self.attendance:
             self.attendance.store(transfer.lanes, transfer.line)
         with transfer.lanes:
