@@ -26,6 +26,14 @@ def evaluate(formula: str, values: Mapping[str, int]) -> int:
     return int(eval(_compile(formula), _GLOBALS, values))
 
 
+def names_in(formula: str) -> list[str]:
+    return [name for name in _compile(formula).co_names if name not in _GLOBALS]
+
+
+def is_constant(formula: str) -> bool:
+    return not names_in(formula)
+
+
 @cache
 def _compile(formula: str) -> CodeType:
     tree = ast.parse(formula, mode="eval")

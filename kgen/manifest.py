@@ -3,7 +3,6 @@
 Every string that stands for a number is a launch formula. `docs/manifest.md` describes the format.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from msgspec import Struct
 
 from kgen.device import Dim3
 from kgen.errors import KgenError
-from kgen.formula import evaluate
+from kgen.formula import evaluate, names_in
 
 FORMAT = 1
 WORKSPACE_ALIGNMENT = 256
@@ -105,8 +104,8 @@ class Schedule:
 def check_requirements(kernel: Kernel, values: Mapping[str, int]) -> None:
     for requirement in kernel.requires:
         if not evaluate(requirement.test, values):
-            names = [name for name in dict.fromkeys(re.findall(r"\w+", requirement.test)) if name in values]
-            raise KgenError(f"{requirement.message}, but {', '.join(f'{name} = {values[name]}' for name in names)}")
+            found = ", ".join(f"{name} = {values[name]}" for name in names_in(requirement.test))
+            raise KgenError(f"{requirement.message}, but {found}")
 
 
 def define(variant: Variant, values: Mapping[str, int]) -> dict[str, int]:

@@ -92,6 +92,13 @@ def view(code: Builder, address: Any, type: Any) -> Value:
 
 
 @builtin
+def pointer_(code: Builder, address: Any, type: Any) -> Value:
+    """The pointer, of a type such as `Ptr[f32]`, that a u64 holds."""
+    made = expect(type, Pointer, "a type such as `Ptr[f32]`")
+    return code.compute(made, f"inttoptr {as_value(address).typed} to {made.llvm}")
+
+
+@builtin
 def atomic(code: Builder, operation: Any, address: Any, value: Any, scope: Any) -> Value:
     """LLVM's relaxed `atomicrmw`, such as "add" or "fadd", in one of its scopes. Returns the old value."""
     pointer = as_value(address)

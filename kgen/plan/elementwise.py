@@ -8,8 +8,8 @@ from kgen.plan.model import Planning
 from kgen.plan.spell import Interface, Speller
 from kgen.plan.stages import Nest, loads_in, values_of
 
-THREADS = 128
-BYTES_IN_FLIGHT = 32  # For each thread. With fewer, memory latency shows.
+THREADS = 256
+BYTES_IN_FLIGHT = 16  # For each thread. With fewer, memory latency shows.
 
 
 def plan_elementwise(planning: Planning, nests: Sequence[Nest], prefix: str) -> list[manifest.Variant]:

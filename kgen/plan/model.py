@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import structs
+
 from kgen import manifest
+from kgen.formula import evaluate, is_constant
 from kgen.shapes import volume
 from kgen.spec.graph import Array
 from kgen.spec.indexing import Requirement
@@ -48,6 +51,8 @@ class Planning:
 
     def finish(self, stages: list[manifest.Stage], workspace: Iterable[Array] = ()) -> Plan:
         signature = self.signature
+        stages = [manifest.Stage(_reachable(stage.variants)) for stage in stages]
+        launched = {launch.entry for stage in stages for variant in stage.variants for launch in variant.launches}
         kernel = manifest.Kernel(
             inputs=[
                 _argument(value)
@@ -60,7 +65,19 @@ class Planning:
             requires=[manifest.Requirement(item.test, item.message) for item in self.requirements],
             workspace=bytes_of(workspace),
         )
-        return Plan(kernel, self.entries)
+        return Plan(kernel, {name: entry for name, entry in self.entries.items() if name in launched})
+
+
+def _reachable(variants: Iterable[manifest.Variant]) -> list[manifest.Variant]:
+    """Literal sizes decide some tests now, which may leave a variant that no launch would choose."""
+    kept: list[manifest.Variant] = []
+    for variant in variants:
+        if any(is_constant(test) and not evaluate(test, {}) for test in variant.requires + variant.prefers):
+            continue
+        requires = [test for test in variant.requires if not is_constant(test)]
+        if not any(not earlier.prefers and set(earlier.requires) <= set(requires) for earlier in kept):
+            kept.append(structs.replace(variant, requires=requires))
+    return kept
 
 
 def _argument(array: Array) -> manifest.Argument:

@@ -4,8 +4,11 @@ from kgen import manifest
 from kgen.plan.drop_in import plan_drop_in
 from kgen.plan.elementwise import plan_elementwise
 from kgen.plan.model import Plan, Planning
-from kgen.plan.reduction import plan_reduction
-from kgen.plan.stages import cut
+from kgen.plan.layout import Layout
+from kgen.plan.resident import resident_variants
+from kgen.plan.stages import Nest, cut, rounds_of, values_of
+from kgen.plan.streamed import split_variant, streamed_variant
+from kgen.plan.teams import Teams
 from kgen.spec.streaming import StreamingKernel
 from kgen.targets import Target
 
@@ -19,8 +22,19 @@ def plan(kernel: StreamingKernel, schedule: str, target: Target) -> Plan:
     for number, nests in enumerate(stages):
         prefix = f"stage{number}_" if len(stages) > 1 else ""
         if nests[0].folded:
-            variants = plan_reduction(planning, nests[0], prefix)
+            variants = _plan_reduction(planning, nests[0], prefix)
         else:
             variants = plan_elementwise(planning, nests, prefix)
         planned.append(manifest.Stage(variants))
     return planning.finish(planned, temporaries)
+
+
+def _plan_reduction(planning: Planning, nest: Nest, prefix: str) -> list[manifest.Variant]:
+    """In the order that a host tries them."""
+    layout = Layout(nest)
+    rereads = bool(nest.per_column) or len(rounds_of(values_of(nest.stores))) > 1
+    variants: list[manifest.Variant] = []
+    for width in layout.widths:
+        teams = Teams(planning, layout, width, prefix)
+        variants += [*(resident_variants(teams) if rereads else ()), split_variant(teams), streamed_variant(teams)]
+    return variants

@@ -1,9 +1,19 @@
-"""Launch geometry for reductions. The threads that share a row are its team, and each of them is a lane."""
+"""What the variants of a reduction share. The threads that share a row are its team, and each of them is a lane."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
+from kgen import manifest
+from kgen.dtypes import DTYPES
 from kgen.plan.layout import Layout
-from kgen.targets import Target
+from kgen.plan.model import Planning
+from kgen.plan.spell import Interface, Speller
+from kgen.plan.stages import values_of
+from kgen.spec.graph import Fold, Load, folds_in
+
+HELD_WORDS = 32  # Registers that a thread may fill with its row: half of what a block of 1,024 leaves it.
+TEAM_SHARED_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True)
@@ -14,36 +24,77 @@ class Geometry:
     team: str  # The same arrangement, in the kernel language.
 
 
-def along_x(
-    layout: Layout, width: int, target: Target, lanes_wanted: str, threads: tuple[int, int], cluster: int = 1
-) -> Geometry:
-    """For rows that are contiguous: a team lies along x, and short rows share a block along y.
-
-    `threads` gives the usual size of a block, and the greatest.
-    """
-    usual, most = threads
-    warp = target.warp
-    define = {
-        "_wanted": f"max(1, min({most}, {lanes_wanted}))",
-        "_lanes": f"min(pow2(_wanted), cdiv(_wanted, {warp}) * {warp})",
-        "_teams": f"max(1, {min(usual, most)} // _lanes)",
-        "_blocks": f"cdiv({layout.rows.count}, _teams)",
-    }
-    if cluster > 1:
-        define |= {"_lanes": f"cdiv(_wanted, {warp}) * {warp}", "_teams": "1"}
-    return Geometry(define, ["_lanes", "_teams"], most, f"team_along_x({width}, {cluster})")
+def state_words(fold: Fold) -> int:
+    """The numbers that a reduction carries, as in `lib/fold.j2`."""
+    return 4 if fold.operation == "var" else 1
 
 
-def along_y(layout: Layout, width: int, lanes: str, threads: int, teams: tuple[str, int]) -> Geometry:
-    """For rows that are strided: neighbouring rows lie along x, so that loads coalesce, and a team along y.
+class Teams:
+    """One loop nest at one vector width."""
 
-    `teams` gives how many a block should hold if each has several lanes, and the most that it can.
-    """
-    wanted, most = teams
-    define = {
-        "_vectors": f"cdiv({layout.rows.count}, {width})",
-        "_sharing": f"{threads} // min({most}, pow2(_vectors), {wanted})",
-        "_lanes": lanes,
-        "_blocks": f"cdiv(_vectors, {threads} // _lanes)",
-    }
-    return Geometry(define, [f"{threads} // _lanes", "_lanes"], threads, f"team_along_y({width}, {threads}, {most})")
+    def __init__(self, planning: Planning, layout: Layout, width: int, prefix: str) -> None:
+        self.planning, self.layout, self.width, self.prefix = planning, layout, width, prefix
+        self.target, self.nest = planning.target, layout.nest
+        self.rows, self.count = layout.rows.count, layout.columns.count
+        self.step = width if layout.folds_inner else 1  # Columns in a tile.
+        self.threads = planning.overrides.threads or (128 if layout.folds_inner else 256)
+
+    def words(self, loads: Iterable[Load]) -> int:
+        """Registers that one tile of these takes, once it is widened for arithmetic."""
+        lanes = {node: self.width if self.layout.inner in node.dims else 1 for node in loads}
+        return sum(count * DTYPES[node.dtype].itemsize // 4 for node, count in lanes.items())
+
+    def along_x(self, wanted: str, most: int, whole_warps: bool = False, cluster: int = 1, rounds: int = 1) -> Geometry:
+        """For contiguous rows: a team of up to `most` lanes lies along x, and short rows share a block along y."""
+        warp = self.target.warp
+        warps = f"cdiv(_wanted, {warp}) * {warp}"
+        define = {
+            "_wanted": f"max(1, min({most}, {wanted}))",
+            "_lanes": warps if whole_warps else f"min(pow2(_wanted), {warps})",
+            "_teams": "1" if cluster > 1 else f"max(1, {min(self.threads, most)} // _lanes)",
+            "_blocks": f"cdiv({self.rows}, _teams)",
+        }
+        team = f"team_along_x({self.width}, whole_warps={whole_warps}, cluster={cluster}, rounds={rounds})"
+        return Geometry(define, ["_lanes", "_teams"], most, team)
+
+    def along_y(self, lanes: str, teams: str = "") -> Geometry:
+        """For strided rows: neighbouring rows lie along x, so that loads coalesce, and a team along y.
+
+        `lanes` is 1 or at least `_sharing`, which leaves a block no more `teams` than are wanted or fit.
+        """
+        folds = folds_in(values_of(self.nest.stores))
+        state_bytes = self.width * sum(state_words(fold) * DTYPES[fold.dtype].itemsize for fold in folds)
+        # Teams meet in shared memory, where each warp leaves a state for each team.
+        fitting = TEAM_SHARED_BYTES // (state_bytes * (self.threads // self.target.warp))
+        most = min(32, 1 << max(fitting.bit_length() - 1, 0))
+        define = {
+            "_vectors": f"cdiv({self.rows}, {self.width})",
+            "_sharing": f"{self.threads} // min({most}, pow2(_vectors){teams and ', '}{teams})",
+            "_lanes": lanes,
+            "_blocks": f"cdiv(_vectors, {self.threads} // _lanes)",
+        }
+        team = f"team_along_y({self.width}, {self.threads}, {most})"
+        return Geometry(define, [f"{self.threads} // _lanes", "_lanes"], self.threads, team)
+
+    def speller(self, width: int | None = None) -> Speller:
+        groups = [self.layout.rows, self.layout.columns]
+        return Speller(Interface(self.planning.signature), groups, self.layout.inner, width or self.width)
+
+    def launch(
+        self, suffix: str, template: str, speller: Speller, geometry: Geometry, grid: list[str], **plan: Any
+    ) -> manifest.Launch:
+        plan |= {
+            "threads": geometry.threads,
+            "team": geometry.team,
+            "rows": speller.integer(self.rows),
+            "count": speller.integer(self.count),
+            "locate_row": speller.locate(self.layout.rows),
+        }
+        entry = self.planning.add(self.prefix + suffix, template, speller.interface.params, plan)
+        return manifest.Launch(entry, speller.interface.parameters, grid, geometry.block)
+
+    def variant(
+        self, name: str, launches: list[manifest.Launch], requires: list[str], **fields: Any
+    ) -> manifest.Variant:
+        requires = list(dict.fromkeys(self.layout.requires(self.width) + requires))
+        return manifest.Variant(f"{name}_x{self.width}", launches, requires, **fields)
