@@ -1,8 +1,6 @@
 """Builds specs into a folder."""
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +9,12 @@ from kgen.compiler import compile_spec
 from kgen.errors import KgenError, Place
 from kgen.jsontext import json_text
 from kgen.kinds import SCHEDULES
+from kgen.parallel import in_processes
 from kgen.spec.model import Spec
+from kgen.spec.read import read_spec
 from kgen.targets import TARGETS, Target
 
-MAX_THREADS = 4  # LLVM runs in processes of its own. More threads than this only wait for Python.
+_WORTH_PROCESSES = 6  # Kernels to compile. For fewer, starting processes takes longer than it saves.
 
 
 @dataclass(frozen=True)
@@ -46,16 +46,13 @@ def plan_changes(
 ) -> tuple[list[Path], list[output.Change]]:
     """Every file that the specs make, and how the folder differs from that. Nothing is written."""
     units = units_of(specs, targets)
-    wanted: dict[Path, str] = {}
-    pool = ThreadPoolExecutor(min(MAX_THREADS, (os.cpu_count() or 1) + 1))
-    try:
-        results = pool.map(lambda unit: compile_spec(unit.spec, unit.schedule, unit.target), units)
-        for unit, compiled in zip(units, results, strict=True):
-            stem = folder / unit.spec.name / unit.schedule / unit.target.name
-            wanted[stem.with_suffix(unit.target.suffix)] = compiled.assembly
-            wanted[stem.with_suffix(".json")] = json_text(compiled.manifest)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    if sum(len(unit.spec.kernels) for unit in units) < _WORTH_PROCESSES or len(units) == 1:
+        built = [_files(unit) for unit in units]
+    else:
+        jobs = [(unit.spec.path, unit.schedule, unit.target) for unit in units]
+        finished = dict(in_processes(_files_of_job, jobs))
+        built = [finished[job] for job in jobs]
+    wanted = {folder / path: text for files in built for path, text in files.items()}
     replaced = [
         (folder / spec.name / schedule / target.name).with_suffix(suffix)
         for spec in specs
@@ -64,3 +61,18 @@ def plan_changes(
         for suffix in (target.suffix, ".json")
     ]
     return list(wanted), output.changes(wanted, replaced)
+
+
+def _files(unit: Unit) -> dict[Path, str]:
+    compiled = compile_spec(unit.spec, unit.schedule, unit.target)
+    stem = Path(unit.spec.name, unit.schedule, unit.target.name)
+    return {
+        stem.with_suffix(unit.target.suffix): compiled.assembly,
+        stem.with_suffix(".json"): json_text(compiled.manifest),
+    }
+
+
+def _files_of_job(job: tuple[Path, str, Target]) -> dict[Path, str]:
+    """A spec's graph is interned, so another process reads the spec for itself."""
+    path, schedule, target = job
+    return _files(Unit(read_spec(path), schedule, target))

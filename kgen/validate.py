@@ -1,9 +1,6 @@
 """Compiles specs and has the checker judge the assembly, kernel by kernel and target by target."""
 
-import multiprocessing
-import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -21,11 +18,10 @@ from kgen.errors import KgenError, Place, suggest
 from kgen.jsontext import json_text
 from kgen.listing.demangle import spellings
 from kgen.listing.read import parse_listing, read_listing
+from kgen.parallel import in_processes
 from kgen.spec.model import Kernel, Spec
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS, Target, newest_target
-
-MAX_PROCESSES = 8
 
 
 @dataclass(frozen=True)
@@ -114,19 +110,13 @@ def runnable_on_gpu(specs: Sequence[Spec], targets: Sequence[Target]) -> tuple[l
 
 def run_jobs(jobs: Sequence[Job]) -> Iterator[list[Outcome]]:
     """Each job's outcomes, as it ends."""
-    workers = min(MAX_PROCESSES, os.cpu_count() or 1, len(jobs))
-    if workers <= 1:
-        yield from map(run_job, jobs)
+    if len(jobs) == 1:
+        yield run_job(jobs[0])
         return
-    # A forked process could not use CUDA. After a fault a process cannot either, so on a GPU none is reused.
-    reuse = 1 if jobs[0].device == "cuda" else None
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), max_tasks_per_child=reuse)
-    try:
-        longest_first = sorted(jobs, key=lambda job: job.schedule != "tuned")
-        for future in as_completed([pool.submit(run_job, job) for job in longest_first]):
-            yield future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    longest_first = sorted(jobs, key=lambda job: job.schedule != "tuned")
+    # After a fault on a GPU, a process can launch nothing more.
+    for _, outcomes in in_processes(run_job, longest_first, reuse=all(job.device == "cpu" for job in jobs)):
+        yield outcomes
 
 
 def open_device(name: str) -> Device:
@@ -176,7 +166,7 @@ def write_record(spec: Spec, folder: Path | None) -> Path:
             if (facts := supplied.facts(entry)) is None:
                 raise (at / "entry").error(f"{file} has no entry `{entry}`", suggest(entry, supplied.listing.kernels))
             kernels[entry] = Recorded(facts, {})
-            for trial in checker.drop_in_trials(entry, "record"):
+            for trial in (each for each in checker.drop_in_trials(entry, "record") if each.compared):
                 try:
                     results = supplied.results(entry, trial, Emulator())
                 except Failure as failure:

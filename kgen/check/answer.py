@@ -20,9 +20,13 @@ def answer(
     inputs: Mapping[str, Any],
     sizes: Mapping[str, int],
     variants: Mapping[str, str] | None = None,
+    serial: bool = False,
 ) -> dict[str, Bounded]:
-    """Each output, with how far a correct kernel may be from it. `variants` names a drop-in's functions."""
-    evaluation = _Evaluation(computation, inputs, sizes, variants or {})
+    """Each output, with how far a correct kernel may be from it.
+
+    A drop-in may have other `variants` of functions, and may take its sums one term after another, `serial`.
+    """
+    evaluation = _Evaluation(computation, inputs, sizes, variants or {}, serial)
     outputs = {}
     for name, array in computation.signature.outputs.items():
         shape = [dim.size.evaluate(sizes) for dim in array.shape]
@@ -47,8 +51,9 @@ class _Evaluation:
         inputs: Mapping[str, Any],
         sizes: Mapping[str, int],
         variants: Mapping[str, str],
+        serial: bool,
     ) -> None:
-        self._inputs, self._variants = inputs, variants
+        self._inputs, self._variants, self._serial = inputs, variants, serial
         nodes = graph.walk(store.value for store in computation.stores)
         self._dims = graph.union([*(node.dims for node in nodes), *(store.dims for store in computation.stores)])
         self._extents = {dim: dim.size.evaluate(sizes) for dim in self._dims}
@@ -86,7 +91,10 @@ class _Evaluation:
             case graph.Integer(value=poly):
                 return Bounded.exact(self.integers(poly))
             case graph.Load(element=element):
-                return Bounded.exact(np.take(self._inputs[element.array.name], self.integers(element.offset)))
+                given, offsets = self._inputs[element.array.name], self.integers(element.offset)
+                if isinstance(given, Bounded):  # It was computed, as a GEMM's product is.
+                    return Bounded(np.take(given.value, offsets), np.take(given.error, offsets))
+                return Bounded.exact(np.take(given, offsets))
             case graph.Cast(to=to):
                 return bounds.cast(operands[0], to)
             case graph.Apply(operation=name):
@@ -95,5 +103,5 @@ class _Evaluation:
                 return bounds.apply(name, operands, node.dtype, ulps)
             case graph.Fold(operation=name, over=over):
                 whole = Bounded(self.spread(operands[0].value, node.operands[0].dims), operands[0].error)
-                return bounds.fold(name, whole, tuple(map(self._dims.index, over)), node.dtype)
+                return bounds.fold(name, whole, tuple(map(self._dims.index, over)), node.dtype, self._serial)
         return operands[0]  # An assignment.

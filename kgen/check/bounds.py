@@ -127,7 +127,7 @@ def cast(operand: Bounded, to: str) -> Bounded:
     return Bounded(operand.value.astype(DTYPES[to]), operand.error)
 
 
-def fold(name: str, operand: Bounded, axes: tuple[int, ...], dtype: str) -> Bounded:
+def fold(name: str, operand: Bounded, axes: tuple[int, ...], dtype: str, serial: bool) -> Bounded:
     """`operand` is broadcast already. The reduced axes stay, with size one."""
     values, errors = operand.value, np.broadcast_to(operand.error, operand.value.shape)
     count = int(np.prod([values.shape[axis] for axis in axes]))
@@ -140,8 +140,9 @@ def fold(name: str, operand: Bounded, axes: tuple[int, ...], dtype: str) -> Boun
         return Bounded(values.sum(axes, values.dtype, keepdims=True), np.where(worst > 0, np.inf, 0))
 
     info = float_info(dtype)
-    # A term passes through this many roundings at most in a tree, and as good as surely in any order.
-    relative = min(count, 8 + count**0.5) * float(info.eps) / 2 * (2 if dtype == "f64" else 1)
+    # One running sum rounds its first term `count` times. Sums of partial sums, as tuned kernels take, far fewer.
+    roundings = count if serial else min(count, 8 + count**0.5)
+    relative = roundings * float(info.eps) / 2 * (2 if dtype == "f64" else 1)
     sizes = np.where(np.isfinite(values), np.abs(values), 0)
     if name == "sum":
         magnitude = sizes.sum(axes, keepdims=True)

@@ -69,7 +69,7 @@ def check_drop_in(
     for trial in checker.drop_in_trials(entry, "record" if isinstance(supplied, SuppliedRecord) else scope):
         results = run(trial, listing, device)
         checker.judge_drop_in(trial, results)
-        if supplied:
+        if supplied and trial.compared:
             checker.compare_drop_in(trial, results, supplied.results(entry, trial, device), portable)
         count += 1
     if not count:

@@ -1,6 +1,6 @@
 """Checks a kernel of the kinds `elementwise`, `reduction` and `gates`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from kgen.spec.graph import walk
 from kgen.spec.streaming import StreamingKernel
 
 EFFORTS = {"record": Effort(5, elements=400), "cpu": Effort(5, elements=26_000), "cuda": Effort(15, elements=700_000)}
+_LONGEST_WALK = 260  # An emulator takes as long over one thread's loop as over a whole launch's.
 _DROP_IN_FLAVOURS = ("signed", "special", "positive", "wide", "special")
 # A halving tree needs a power of two, and an old one may have room for no more than 256 threads.
 _TREE_BLOCKS = (32, 64, 256, 1, 128, 8, 256)
@@ -52,8 +53,16 @@ class Checker:
         old = self._old
         trials, (variant,) = self._trials(old.computation), self._described.stages[0].variants
         blocks = _TREE_BLOCKS if old.contract.block_per_row else _ANY_BLOCKS
+        nodes = walk(store.value for store in old.computation.stores)
+        walked = {volume(dim for dim in node.dims if dim not in old.contract.dims) for node in nodes}
+        longest = _LONGEST_WALK * (8 if old.contract.block_per_row else 1)
+
+        def quick(sizes: Mapping[str, int]) -> bool:
+            return all(length.evaluate(sizes) <= longest for length in walked)
+
         for each in dict.fromkeys(("record", scope)):
-            chosen = trials.of(variant, EFFORTS[each], _DROP_IN_FLAVOURS, blocks, filled=old.adds_into)
+            limit = {} if each == "cuda" else {"quick": quick}
+            chosen = trials.of(variant, EFFORTS[each], _DROP_IN_FLAVOURS, blocks, old.adds_into, **limit)
             yield from (trial for trial in chosen if trial.case.steps)
 
     def judge_drop_in(self, trial: Trial, results: Results) -> None:
@@ -86,7 +95,9 @@ class Checker:
     def _answer(self, trial: Trial, overridden: bool) -> dict[str, Bounded]:
         old = self._old
         computation = old.computation if overridden else old.base
-        outputs = answer(computation, trial.inputs, trial.sizes, old.functions if overridden else None)
+        outputs = answer(
+            computation, trial.inputs, trial.sizes, old.functions if overridden else None, serial=overridden
+        )
         for name in old.adds_into:
             threads = volume(old.contract.dims).evaluate(trial.sizes)
             outputs[name] = _added(
@@ -101,5 +112,5 @@ def _added(before: bounds.Values, total: Bounded, dtype: str, threads: int) -> B
             return Bounded.exact(before + total.value.astype(before.dtype))
         # Every term is rounded to the size of what was there, and NVIDIA's atomics flush denormals.
         terms, start = threads / max(before.size, 1), Bounded.exact(before)
-        slack = (8 + terms**0.5) * bounds.ulp(start.value, dtype) + (terms + 1) * 2.0**-126
+        slack = terms * bounds.ulp(start.value, dtype) + (terms + 1) * 2.0**-126
         return bounds.apply("add", [start.widened(slack), total], dtype, 0.5)

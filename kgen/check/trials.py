@@ -1,6 +1,10 @@
-"""Chooses the sizes, alignments and data that a variant is tried on."""
+"""Chooses the sizes, alignments and data that a variant is tried on.
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+Users keep records of a supplied kernel's results on a drop-in's smallest trials, so those must stay the same.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +12,8 @@ from kgen import manifest
 from kgen.case import Buffer, Case
 from kgen.check.data import Dice, poison
 from kgen.dtypes import DTYPES, is_float
+from kgen.errors import KgenError
+from kgen.formula import evaluate
 from kgen.host import make_case
 from kgen.shapes import Dim, volume
 from kgen.spec.signature import Signature
@@ -58,6 +64,8 @@ _LONG = (
 )
 _INTEGERS = (0, 1, 2, 3, 4, 7, 8, 37)
 _DRAWS = 400
+_FEW_THREADS = 8192
+_MOST_ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,8 @@ class Trial:
     inputs: Mapping[str, Any]
     flavour: str
     case: Case
+    compared: bool = True  # With the supplied kernel. Not where that has a known fault, or would swell its record.
+    excused: tuple[str, ...] = ()  # Kinds of finding that the supplied kernel is known to give.
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name.lstrip('_')} {size}" for name, size in self.sizes.items())
@@ -97,9 +107,13 @@ class Trials:
         flavours: Sequence[str],
         blocks: Sequence[int] = (),
         filled: Sequence[str] = (),
+        quick: Callable[[Mapping[str, int]], bool] = lambda _: True,
     ) -> Iterator[Trial]:
-        """`blocks` has block sizes to go through, for a drop-in. `filled` outputs start with values."""
-        for number, values in enumerate(self._varied(variant, effort)):
+        """For a drop-in: `blocks` has block sizes to go through, `filled` outputs start with values, and `quick`
+        tells the sizes at which no thread has long to run.
+        """
+        draws = self._draws(effort.elements)
+        for number, values in enumerate(self._varied(variant, effort, list(filter(quick, draws)) or draws)):
             dice = Dice(f"{self._seed} {variant.name} {number}")
             flavour = flavours[number % len(flavours)]
             if blocks and "_threads" in variant.define:
@@ -113,7 +127,12 @@ class Trials:
         signature, dice = self._signature, Dice(self._seed)
         # Literal sizes may leave no choice but to be large.
         least = self._largest(dict.fromkeys(signature.sizes, 1))
-        budget = max(elements, 16 * least if least <= 64 * elements else least)
+        budget = max(elements, 16 * least if least <= elements else least)
+        if least > _MOST_ELEMENTS:
+            raise KgenError(
+                f"its sizes are fixed at {least:,} elements, and validation takes at most {_MOST_ELEMENTS:,}",
+                remedy="give the large dimensions names",
+            )
         draws = self._drawn[elements] = []
         for _ in range(_DRAWS):
             values = {name: dice.choice(_SMALL) for name in signature.sizes}
@@ -136,13 +155,13 @@ class Trials:
     def _largest(self, values: Mapping[str, int]) -> int:
         return max((size.evaluate(values) for size in self._volumes), default=1)
 
-    def _varied(self, variant: manifest.Variant, effort: Effort) -> list[dict[str, int]]:
+    def _varied(self, variant: manifest.Variant, effort: Effort, draws: list[dict[str, int]]) -> list[dict[str, int]]:
         """Of the draws that the variant accepts, those that between them launch it in the most different ways."""
-        traits = []
-        for values in self._draws(effort.elements):
-            known = manifest.define(variant, values)
-            if manifest.holds(variant.requires, known):
-                traits.append((values, self._traits(variant, known)))
+        defined = [(values, manifest.define(variant, values)) for values in draws]
+        accepted = [(values, known) for values, known in defined if manifest.holds(variant.requires, known)]
+        # A variant that is meant for long rows would spend a whole block on each of many short ones.
+        frugal = [pair for pair in accepted if _threads(variant, pair[1]) <= max(effort.elements // 2, _FEW_THREADS)]
+        traits = [(values, self._traits(variant, known)) for values, known in frugal or accepted]
         chosen: list[dict[str, int]] = []
         seen: set[tuple[str, int]] = set()
         while traits and len(chosen) < effort.trials:
@@ -184,3 +203,7 @@ class Trials:
         case = make_case(manifest.schedule(self._kernel, values, insist=variant), buffers, inputs)
         sizes = {name: values[name] for name in (*signature.sizes, "_threads") if name in values}
         return Trial(variant, sizes, inputs, flavour, case)
+
+
+def _threads(variant: manifest.Variant, known: Mapping[str, int]) -> int:
+    return max(math.prod(evaluate(size, known) for size in each.grid + each.block) for each in variant.launches)

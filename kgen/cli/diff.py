@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from kgen.cli.options import FAILURES, Failures
 from kgen.diff.levels import FailOn, Format
 
 if TYPE_CHECKING:
-    from kgen.diff.report import Report
+    from kgen.diff.report import Report, RunBoth
 
 
 def diff(
@@ -22,15 +23,25 @@ def diff(
         list[str] | None, typer.Option(help="Compare only kernels with this name or glob. May be repeated.")
     ] = None,
     fail_on: Annotated[FailOn, typer.Option(help="The least change that exits with status 1.")] = "code",
+    spec: Annotated[Path | None, typer.Option(help="Also run both sides, launched as this spec says.")] = None,
+    failures: Failures = FAILURES,
 ) -> None:
     """Compare two listings, or two folders of them, kernel by kernel."""
     from kgen.diff.files import compare_paths
     from kgen.diff.report import Report
 
     gc.set_threshold(200_000)  # A long listing is millions of tuples, and collecting them doubles the time.
-    report = Report(compare_paths(a, b, kernel or ()), fail_on)
+    report = Report(compare_paths(a, b, kernel or (), _run_both(spec, failures) if spec else None), fail_on)
     show(report, format)
     raise typer.Exit(int(report.failed))
+
+
+def _run_both(spec: Path, failures: Path) -> "RunBoth":
+    from kgen.check.same_results import SameResults
+    from kgen.compiler import plan
+    from kgen.spec.read import read_spec
+
+    return SameResults(read_spec(spec), lambda *planned: plan(*planned).manifest, failures)
 
 
 def show(report: "Report", format: Format = "text") -> None:

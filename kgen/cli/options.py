@@ -13,6 +13,8 @@ Targets = Annotated[
 Kernels = Annotated[
     list[str] | None, typer.Option("--kernel", help="Only kernels with this name or glob. May be repeated.")
 ]
+Failures = Annotated[Path, typer.Option(help="Where to save the inputs on which a check fails.")]
+FAILURES = Path("kgen-failures")
 References = Annotated[
     Path | None, typer.Option(envvar="KGEN_REFERENCES", help="The folder that holds the supplied listings.")
 ]

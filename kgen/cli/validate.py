@@ -1,11 +1,10 @@
 """`kgen validate`."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from kgen.cli.options import Kernels, References, Specs, Targets
+from kgen.cli.options import FAILURES, Failures, Kernels, References, Specs, Targets
 from kgen.errors import KgenError
 
 
@@ -17,7 +16,7 @@ def validate(
     device: Annotated[Literal["cpu", "cuda"], typer.Option(help="The emulators, or a GPU.")] = "cpu",
     quick: Annotated[bool, typer.Option("--quick", help="Only the drop-ins, on their supplied file's target.")] = False,
     record: Annotated[bool, typer.Option("--record", help="First rewrite each spec's record of its file.")] = False,
-    failures: Annotated[Path, typer.Option(help="Where to save failing inputs.")] = Path("kgen-failures"),
+    failures: Failures = FAILURES,
 ) -> None:
     """Run the generated assembly against the float64 answer and against the supplied kernels."""
     from kgen import validate as validation

@@ -1,7 +1,7 @@
 """What `kgen.load` returns: a function for each kernel."""
 
 import itertools
-import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from kgen import compiler, manifest
 from kgen.errors import ArgumentError, KgenError, suggest
+from kgen.formula import names_in
 from kgen.kinds import OWN_CALLS, module_of
 from kgen.plan.model import Plan
 from kgen.runtime import overlap
@@ -22,6 +23,7 @@ from kgen.spec.read import read_spec
 from kgen.targets import find_target
 
 MAX_REMEMBERED = 4096  # Shapes for which a kernel keeps its checks and launches.
+COMPILING = threading.RLock()  # Python 3.11's `ast` can fail when two threads use it at once.
 Remembered = TypeVar("Remembered")
 _ALIGNMENT_MASK = 15
 _WORKSPACE_TYPE, _WORKSPACE_ITEMSIZE = "i32", 4
@@ -41,7 +43,9 @@ class Operations:
             return EmulatorRunner(emulated)
 
         families: dict[str, list[Kernel]] = {}
-        for kernel in read_spec(Path(path)).scheduled("tuned"):
+        with COMPILING:
+            spec = read_spec(Path(path))
+        for kernel in spec.scheduled("tuned"):
             for name in dict.fromkeys((kernel.family, kernel.name)):
                 families.setdefault(name, []).append(kernel)
         for name, kernels in families.items():
@@ -100,7 +104,9 @@ class Operation:
             *sizes.items(),
             *[(array.shape, array.dtype, library.device(array)) for array in arrays.values()],
         )
-        shaped = self._shaped.get(key) or self._shape(key, library, arrays, sizes)
+        if (shaped := self._shaped.get(key)) is None:
+            with COMPILING:
+                shaped = self._shape(key, library, arrays, sizes)
         device, shapes = shaped.binding.device, shaped.binding.shapes
 
         written = list(arrays)[len(self._input_arrays) :] + self._in_place
@@ -115,7 +121,10 @@ class Operation:
             *[values[name] & _ALIGNMENT_MASK for name in working],
             *[values[name] for name in shaped.steering],
         )
-        run, offsets, workspace_bytes = shaped.prepared.get(steered) or self._prepare(shaped, steered, values)
+        if (prepared := shaped.prepared.get(steered)) is None:
+            with COMPILING:
+                prepared = self._prepare(shaped, steered, values)
+        run, offsets, workspace_bytes = prepared
 
         scratch = [working[name] for name in copied]
         for name in copied:
@@ -198,7 +207,7 @@ class Operation:
         if (planned := (kernel.name, runner.target.name)) not in self._plans:
             self._plans[planned] = compiler.plan(kernel, "tuned", runner.target)
         plan = self._plans[planned]
-        words = set(re.findall(r"\w+", " ".join(_tests(plan.manifest))))
+        words = {name for test in _tests(plan.manifest) for name in names_in(test)}
         steering = tuple(name for name in self._scalars if name in words)
         return _remember(self._shaped, key, _Shaped(binding, runner, plan, steering, {}))
 
