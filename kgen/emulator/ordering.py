@@ -37,11 +37,26 @@ class Ordering:
     def release(self, warps: Indices) -> Array:
         """For each row of warps, all that they have done or seen."""
         clocks: Array = self._seen[warps].max(axis=1)
-        np.put_along_axis(clocks, warps % self._members, self.now, axis=1)
+        clocks[np.arange(len(warps))[:, None], warps % self._members] = self.now
         return clocks
 
     def acquire(self, warps: Indices, clocks: Array) -> None:
         self._seen[warps] = np.maximum(self._seen[warps], clocks[:, None])
+
+    def gather(self, present: Array) -> Array:
+        """Like `release`, for the warps of each cluster for which `present` is true."""
+        present, seen = present.reshape(-1, self._members), self._by_cluster()
+        clocks: Array = (seen if present.all() else seen * present[..., None]).max(axis=1)
+        clocks[:, : self._members][present] = self.now
+        return clocks
+
+    def scatter(self, present: Array, clocks: Array) -> None:
+        """Like `acquire`, for what `gather` gave."""
+        present, seen = present.reshape(-1, self._members, 1), self._by_cluster()
+        np.maximum(seen, clocks[:, None] if present.all() else clocks[:, None] * present, out=seen)
+
+    def _by_cluster(self) -> Array:
+        return self._seen.reshape(-1, self._members, self._seen.shape[1])
 
     def follow(self, warps: Indices, channels: Array | int) -> None:
         self._seen[warps, ~channels] = self.now

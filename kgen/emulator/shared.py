@@ -90,7 +90,7 @@ class SharedMemory:
     ) -> None:
         self.size = size
         self._agent = agent
-        self._order = Ordering(blocks, agents, warp, cluster, channels)
+        self.order = Ordering(blocks, agents, warp, cluster, channels)
         self._stride = -(-size // _WIDEST_CELL) * _WIDEST_CELL
         self._content = np.full(blocks * self._stride, POISON, np.uint8)
         self._lines = [0]  # By time.
@@ -103,7 +103,7 @@ class SharedMemory:
         self._logs: dict[str, list[_Touches]] = {"read": [], "atomic": []}
         # By verb, once there has been one: how many asynchronous accesses hold each cell, and the last one's line.
         self._holds: dict[str, tuple[Array, Array]] = {}
-        self._fenced = np.zeros(blocks * self._order.warps, np.int32)  # The time of each warp's last proxy fence.
+        self._fenced = np.zeros(blocks * self.order.warps, np.int32)  # The time of each warp's last proxy fence.
 
     def load(self, access: Access, dtype: DTypeLike, count: int | None = None, *, unwritten_ok: bool = False) -> Array:
         """With `unwritten_ok`, bytes never written read as `POISON` and are no fault."""
@@ -137,7 +137,7 @@ class SharedMemory:
         cells, agents = self._cells(held.offsets[pieces], held.width, agents)
         np.subtract.at(self._holds[held.verb][0], cells, np.int32(1))
         self._tick(held.line)
-        self._latest[held.verb][cells] = self._order.now
+        self._latest[held.verb][cells] = self.order.now
         if held.verb == "write":
             self._writers[cells] = agents
         else:
@@ -145,33 +145,33 @@ class SharedMemory:
 
     def follow(self, block: int, warps: Array, channels: Array | int) -> None:
         """These warps, counted from the block's first, come after all that the channels have finished."""
-        self._order.follow(block * self._order.warps + warps, channels)
+        self.order.follow(block * self.order.warps + warps, channels)
 
     def proxy_fence(self, warps: Array) -> None:
         """For warps counted across all blocks."""
-        self._fenced[warps] = self._order.now
+        self._fenced[warps] = self.order.now
 
     def barrier(self, blocks: Array) -> None:
         """All living threads of each of these blocks have met."""
-        self._order.join_blocks(as_indices(blocks))
+        self.order.join_blocks(as_indices(blocks))
         self._forget_settled()
 
     def cluster_barrier(self, clusters: Array) -> None:
         """All living threads of each of these clusters (block // cluster) have met."""
-        self._order.join_clusters(as_indices(clusters))
+        self.order.join_clusters(as_indices(clusters))
         self._forget_settled()
 
     def warp_barrier(self, blocks: Array, warps: Array) -> None:
         """The threads of warp `warps[i]` of block `blocks[i]` have met, for each i."""
-        self._order.join((as_indices(blocks) * self._order.warps + as_indices(warps))[:, None])
+        self.order.join((as_indices(blocks) * self.order.warps + as_indices(warps))[:, None])
 
     def release(self, block: int, warps: Sequence[int] | Array) -> Array:
         """These warps arrive at a named or split barrier. Combine results with `np.maximum`."""
-        return self._order.release(block * self._order.warps + np.array([warps], np.int64))
+        return self.order.release(block * self.order.warps + np.array([warps], np.int64))
 
     def acquire(self, block: int, warps: Sequence[int] | Array, released: Array) -> None:
         """These warps leave a barrier, and so follow all that `release` recorded on arrival."""
-        self._order.acquire(block * self._order.warps + np.array([warps], np.int64), released)
+        self.order.acquire(block * self.order.warps + np.array([warps], np.int64), released)
 
     def _touch(self, verb: str, access: Access, width: int, unwritten_ok: bool, check: _Check | None = None) -> Indices:
         """Check and record an access, or only `check` it, and return its offsets into the content."""
@@ -194,11 +194,11 @@ class SharedMemory:
         return offsets
 
     def _tick(self, line: int) -> None:
-        self._order.now += 1
+        self.order.now += 1
         self._lines.append(line)
 
     def _agents(self, access: Access) -> Indices:
-        return as_indices(access.blocks) * self._order.stride + as_indices(access.agents)
+        return as_indices(access.blocks) * self.order.stride + as_indices(access.agents)
 
     def _cells(self, offsets: Indices, width: int, agents: Indices) -> tuple[Indices, Indices]:
         cells = offsets // self._cell
@@ -225,7 +225,7 @@ class SharedMemory:
     def _check_proxy(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
         """An ordinary write needs a proxy fence after it, from its own warp or from the reader's."""
         self._check_writes(verb, cells, agents, unwritten_ok)
-        written, writers, warp = self._latest["write"][cells], self._writers[cells], self._order.warp
+        written, writers, warp = self._latest["write"][cells], self._writers[cells], self.order.warp
         fenced = np.maximum(self._fenced[np.maximum(writers, 0) // warp], self._fenced[agents // warp])
         if (unfenced := (writers >= 0) & (written > fenced)).any():
             index = int(unfenced.argmax())
@@ -237,13 +237,13 @@ class SharedMemory:
         written = self._latest["write"][cells]
         if not unwritten_ok and not written.all():
             raise Fault("uninitialised", "which nothing has written before it", int(written.argmin()))
-        settled: Array = self._order.settled[cells // (self._stride // self._cell)]
+        settled: Array = self.order.settled[cells // (self._stride // self._cell)]
         if (recent := np.flatnonzero(written > settled)).size:
             self._check_order("write", self._writers[cells[recent]], written[recent], agents, recent)
         return settled
 
     def _check_and_record(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
-        now, settled = self._order.now, self._check_writes(verb, cells, agents, unwritten_ok)
+        now, settled = self.order.now, self._check_writes(verb, cells, agents, unwritten_ok)
         self._latest[verb][cells] = now
         if verb == "write":
             self._writers[cells] = agents
@@ -260,17 +260,17 @@ class SharedMemory:
 
     def _log(self, verb: str, cells: Indices, agents: Indices) -> None:
         log = self._logs[verb]
-        log.append(_Touches(cells, agents, np.full(len(cells), self._order.now, np.int32)))
+        log.append(_Touches(cells, agents, np.full(len(cells), self.order.now, np.int32)))
         if len(log) > _LONGEST_LOG:
             self._compact(log)
 
     def _supersede(self, log: list[_Touches]) -> bool:
         """If all came before the write just made, forget touches of its cells: it now stands for them."""
         past = self._merge(log)
-        overwritten = self._latest["write"][past.cells] == self._order.now
+        overwritten = self._latest["write"][past.cells] == self.order.now
         writers = self._writers[past.cells]
         others = overwritten & (past.agents != writers)
-        if self._order.unordered(past.agents[others], past.times[others], writers[others]).any():
+        if self.order.unordered(past.agents[others], past.times[others], writers[others]).any():
             return False
         log[:] = [past[~overwritten]]
         return True
@@ -286,14 +286,14 @@ class SharedMemory:
         self._check_order(verb, past.agents[earlier], past.times[earlier], agents, later)
 
     def _check_order(self, verb: str, earlier: Indices, times: Array, agents: Indices, later: Indices) -> None:
-        racing = self._order.unordered(earlier, times, agents[later])
+        racing = self.order.unordered(earlier, times, agents[later])
         if not racing.any():
             return
         pair = racing.argmax()
-        block, agent = divmod(int(earlier[pair]), self._order.stride)
+        block, agent = divmod(int(earlier[pair]), self.order.stride)
         rival = f"asynchronous {verb}" if block < 0 else f"{verb} by {self._agent} {agent}"
-        if block >= 0 and block != agents[later[pair]] // self._order.stride:
-            rival += f" of the cluster's block {block % self._order.cluster}"
+        if block >= 0 and block != agents[later[pair]] // self.order.stride:
+            rival += f" of the cluster's block {block % self.order.cluster}"
         problem = f"with no barrier between it and the {rival} at line {self._lines[times[pair]]}"
         raise Fault("race", problem, int(later[pair]))
 
@@ -308,12 +308,12 @@ class SharedMemory:
     def _compact(self, log: list[_Touches]) -> None:
         """Keep each agent's last touch of each cell, unless it is settled."""
         past = self._merge(log)
-        past = past[past.times > self._order.settled[past.cells // (self._stride // self._cell)]]
+        past = past[past.times > self.order.settled[past.cells // (self._stride // self._cell)]]
         pairs = past.agents * len(self._writers) + past.cells
         log[:] = [past[len(pairs) - 1 - np.unique(pairs[::-1], return_index=True)[1]]]
 
     def _forget_settled(self) -> None:
-        if self._order.settled.min() == self._order.now:
+        if self.order.settled.min() == self.order.now:
             for log in self._logs.values():
                 log.clear()
 

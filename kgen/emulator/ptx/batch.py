@@ -116,6 +116,10 @@ class Party:
         return self.ids - self.blocks * self.batch.block_size
 
     @cached_property
+    def threads_by_block(self) -> Indices:
+        return np.bincount(self.blocks, minlength=self.batch.blocks)
+
+    @cached_property
     def warps(self) -> Indices:
         return self.blocks * self.batch.warps_in_block + self.threads // WARP
 
@@ -132,9 +136,21 @@ class Party:
         """For each warp of the batch, a mask of the lanes that are in this party."""
         return self.ballot(self.lane_bits)
 
+    @cached_property
+    def is_whole_warps(self) -> bool:
+        """Whether each 32 threads in a row are one warp's lanes, in order."""
+        if len(self.ids) % WARP or self.batch.block_size % WARP:
+            return False
+        by_warp = self.ids.reshape(-1, WARP)
+        return bool((by_warp == (by_warp[:, :1] & -WARP) + np.arange(WARP)).all())
+
     def fills(self, size: int) -> Array:
         """Whether the party has all of each thread's run of `size` threads: its warp, or its warpgroup."""
-        if len(self.ids) == self.batch.size and self.batch.block_size % size == 0:
+        if (
+            self.is_whole_warps
+            if size == WARP
+            else len(self.ids) == self.batch.size and not self.batch.block_size % size
+        ):
             return np.ones(1, bool)
         runs = self.ids - self.threads % size
         return np.asarray(np.bincount(runs)[runs] == size)

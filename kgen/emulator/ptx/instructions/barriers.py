@@ -46,11 +46,11 @@ def barrier(op: Decoder) -> Action | list[Action]:
         raise op.error("`arrive` needs a count of threads")
 
     def release(party: Party, _: Array, votes: Array) -> Sequence[Array]:
-        voters = np.bincount(party.blocks)
+        voters = party.threads_by_block
         party.batch.shared.barrier(voters.nonzero()[0])
         if not reduction:
             return []
-        return [reduction(np.bincount(party.blocks, party.spread(votes)), voters)[party.blocks]]
+        return [reduction(np.bincount(party.blocks, party.spread(votes), len(voters)), voters)[party.blocks]]
 
     kind = None if is_aligned else op.statement.opcode
     return Meeting(kind, [number, vote], _block_is_here, release, outputs, "all living threads of its block")
@@ -64,15 +64,10 @@ def _order_warps(party: Party, members: Array) -> Sequence[Array]:
 def _block_is_here(party: Party, numbers: Array, votes: Array) -> Array:
     if len(party.ids) == party.batch.living and len(numbers) == 1:
         return np.ones(1, bool)
+    if len(numbers) == 1:
+        return np.asarray(party.threads_by_block == party.batch.survivors.threads_by_block)[party.blocks]
     barriers = party.blocks * _BARRIERS + numbers % _BARRIERS
-    return np.asarray(np.bincount(barriers)[barriers] == np.bincount(party.batch.survivors.blocks)[party.blocks])
-
-
-def _by_block(party: Party) -> Iterator[tuple[int, Indices]]:
-    """Each block that has threads in the party, and their warps within it."""
-    present = party.lanes_by_warp.reshape(party.batch.blocks, -1)
-    for block in np.flatnonzero(present.any(axis=1)).tolist():
-        yield block, present[block].nonzero()[0]
+    return np.asarray(np.bincount(barriers)[barriers] == party.batch.survivors.threads_by_block[party.blocks])
 
 
 @dataclass
@@ -145,15 +140,15 @@ class ClusterBarrier:
         self.batch = batch
         self.arrivals = np.zeros(batch.size, np.int64)
         self.waits = np.zeros(batch.size, np.int64)
-        self.released: dict[tuple[int, int], Array] = {}
+        self.released: dict[int, Array] = {}  # By phase, with a row for each cluster.
         # For each block: the waits that it needs to outlive its last visitor, that thread, and the line.
         self.visits = np.zeros((batch.blocks, 3), np.int64)
         batch.final_checks.append(self.check_visits)
 
     def arrive(self, party: Party, releases: bool) -> None:
         self.arrivals[party.ids] += 1
-        for block, warps, key in self.phases(party) if releases else ():
-            self.released[key] = np.maximum(self.released.get(key, 0), self.batch.shared.release(block, warps))
+        for phase, present in self.phases(party) if releases else ():
+            self.released[phase] = np.maximum(self.released.get(phase, 0), self.batch.shared.order.gather(present))
 
     def is_complete(self, party: Party) -> Array:
         threads = self.batch.block_size * self.batch.cluster_size
@@ -162,16 +157,18 @@ class ClusterBarrier:
 
     def leave(self, party: Party) -> Sequence[Array]:
         self.waits[party.ids] += 1
-        for block, warps, key in self.phases(party):
-            if key in self.released:
-                self.batch.shared.acquire(block, warps, self.released[key])
+        for phase, present in self.phases(party):
+            if phase in self.released:
+                self.batch.shared.order.scatter(present, self.released[phase])
         return []
 
-    def phases(self, party: Party) -> Iterator[tuple[int, Indices, tuple[int, int]]]:
-        numbers = np.zeros(self.batch.blocks, np.int64)
-        numbers[party.blocks] = self.arrivals[party.ids]
-        for block, warps in _by_block(party):
-            yield block, warps, (block // self.batch.cluster_size, int(numbers[block]))
+    def phases(self, party: Party) -> Iterator[tuple[int, Array]]:
+        """Each phase that the party is in, and whether each warp of the batch is there."""
+        arrivals = self.arrivals[party.ids]
+        lowest, highest = int(arrivals.min()), int(arrivals.max())
+        for phase in range(lowest, highest + 1):
+            there = party if lowest == highest else Party(self.batch, party.ids[arrivals == phase])
+            yield phase, there.lanes_by_warp != 0
 
     def visits_of(self, party: Party, owners: Indices, line: int) -> Array:
         """For each access to another block: that block, and a row for `visits`."""

@@ -12,14 +12,17 @@ from kgen.emulator.ptx.instructions.bitwise import LOGIC
 from kgen.emulator.ptx.threads import Threads
 from kgen.emulator.storage import POISON, Array
 
-# From a party, each thread's mask of members, and the other operands, to the results.
+# From a party, the mask of members (each thread's, or one for all), and the other operands, to the results.
 Exchange = Callable[..., Sequence[Array]]
 
 _LANES = np.arange(WARP)
+_ALL_LANES = 0xFFFFFFFF
 _REDUCTIONS: dict[str, np.ufunc] = {**LOGIC, "add": np.add, "min": np.minimum, "max": np.maximum}
 
 
 def members_are_here(party: Party, members: Array) -> Array:
+    if party.is_whole_warps:
+        return np.ones(1, bool)
     missing = party.batch.survivors.lanes_by_warp & ~party.lanes_by_warp
     return np.asarray(missing[party.warps] & members == 0)
 
@@ -34,6 +37,8 @@ def exchange(op: Decoder, act: Exchange, results: Sequence[Type], sources: Seque
     line = op.line
 
     def among_members(party: Party, members: Array, *values: Array) -> Sequence[Array]:
+        if len(members) == 1 and members[0] == _ALL_LANES and party.is_whole_warps:
+            return act(party, members.astype(np.int64), *values)
         if not (is_member := members & party.lane_bits).all():
             problem = "this thread is not in its own member mask"
             raise party.batch.finding("barrier", problem, line, party.ids[is_member.argmin()])
@@ -74,7 +79,8 @@ def shuffle(op: Decoder) -> Action:
     undefined = np.full(4, POISON, np.uint8).view(np.uint32)
 
     def act(party: Party, members: Array, a: Array, b: Array, c: Array) -> Sequence[Array]:
-        lanes, b, c = party.lanes, (b & 31).astype(np.int64), c.astype(np.int64)
+        all_alike = len(members) == len(b) == len(c) == 1 and party.is_whole_warps
+        lanes, b, c = _LANES if all_alike else party.lanes, (b & 31).astype(np.int64), c.astype(np.int64)
         segment = c >> 8 & 31
         bound = lanes & segment | c & 31 & ~segment
         match mode:
@@ -88,6 +94,9 @@ def shuffle(op: Decoder) -> Action:
                 source = lanes & segment | b & ~segment
         in_range = source >= bound if mode == "up" else source <= bound
         source = np.where(in_range, source, lanes)
+        if all_alike:
+            by_warp = party.spread(a).reshape(-1, WARP)
+            return by_warp.take(source, axis=1).ravel(), np.tile(in_range, len(by_warp))
         return np.where(members >> source & 1, _by_lane(party, a)[party.warps, source], undefined), in_range
 
     return exchange(op, act, [U32, PRED], [U32] * 3)
