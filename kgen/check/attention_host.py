@@ -49,18 +49,18 @@ def schedule(lengths: Sequence[int], parts: int, page_size: int = 64) -> tuple[A
     return rows, np.array(totals, np.int32)
 
 
-def host_case(problem: Problem, parts: int, entries: Entries) -> Case:
-    """The main launch and then the combine. V must be a slice of K."""
+def host_arrays(problem: Problem, parts: int) -> dict[str, Array]:
+    """What the parameter block points to. V must be a slice of K."""
     batch, tokens, heads, _ = problem.q.shape
     _, page_size, kv_heads, width = problem.v.shape
     groups = heads // kv_heads
     rows = tokens * groups
     plan, splits = schedule(problem.lengths.tolist(), parts, page_size)
-    arrays = {
+    return {
         "q": problem.q.reshape(batch, tokens, kv_heads, groups, -1).swapaxes(2, 3).reshape(batch, rows, kv_heads, -1),
-        "k": problem.k,
+        "kv_cache": problem.k,
         "lengths": problem.lengths,
-        "table": problem.table,
+        "block_table": problem.table,
         "schedule": plan,
         "splits": splits,
         "descale_q": np.array([problem.descale_q], np.float32),
@@ -70,7 +70,13 @@ def host_case(problem: Problem, parts: int, entries: Entries) -> Case:
         "partial_out": np.full((batch + parts, kv_heads, rows, width), np.nan, np.float32),
         "partial_lse": np.full((batch + parts, kv_heads, rows), np.nan, np.float32),
     }
-    block = (_parameter_block(arrays, groups, problem.scale),)
+
+
+def host_case(problem: Problem, parts: int, entries: Entries) -> Case:
+    """The main launch and then the combine."""
+    arrays = host_arrays(problem, parts)
+    batch, rows, kv_heads, _ = arrays["q"].shape
+    block = (_parameter_block(arrays, problem.q.shape[2] // kv_heads, problem.scale),)
     grid = (-(-rows // entries.tile_rows), kv_heads, parts)
     steps = (
         Step(entries.main, grid, (entries.threads, 1, 1), block, entries.shared_bytes),
@@ -80,11 +86,21 @@ def host_case(problem: Problem, parts: int, entries: Entries) -> Case:
 
 
 _POINTERS = {
-    0x28: "lengths", 0x30: "q", 0x48: "k", 0x58: "out", 0x60: "lse", 0xF8: "table", 0x110: "schedule",
-    0x120: "splits", 0x128: "partial_lse", 0x130: "partial_out", 0x140: "descale_q", 0x148: "descale_k",
+    0x28: "lengths",
+    0x30: "q",
+    0x48: "kv_cache",
+    0x58: "out",
+    0x60: "lse",
+    0xF8: "block_table",
+    0x110: "schedule",
+    0x120: "splits",
+    0x128: "partial_lse",
+    0x130: "partial_out",
+    0x140: "descale_q",
+    0x148: "descale_k",
 }
 # Where each array's strides go, from its first dimension on. They count elements.
-_STRIDES = {"q": (0x68, 0x98, 0xC8), "k": (0x80, 0xB0, 0xE0), "out": (0x90, 0xC0, 0xF0), "table": (0x100,)}
+_STRIDES = {"q": (0x68, 0x98, 0xC8), "kv_cache": (0x80, 0xB0, 0xE0), "out": (0x90, 0xC0, 0xF0), "block_table": (0x100,)}
 
 
 def _parameter_block(arrays: Mapping[str, Array], groups: int, scale: float) -> Struct:
