@@ -14,6 +14,7 @@ class Target:
     capability: int = 0  # NVIDIA's compute capability, times ten.
     ptx: int = 0  # The oldest PTX version that knows the chip, times ten.
     max_cluster: int = 1  # Blocks that can read each other's shared memory.
+    base: str = ""  # For a chip that LLVM lacks, the one that it compiles for instead.
 
     @property
     def warp(self) -> int:
@@ -22,6 +23,10 @@ class Target:
     @property
     def suffix(self) -> str:
         return ".ptx" if self.vendor == "nvidia" else ".s"
+
+    def declared_threads(self, threads: int) -> int:
+        """The block size that LLVM is told. It would give 512 threads 128 registers each, where gfx938 has 256."""
+        return min(threads, 256) if self.name == "gfx938" and threads <= 512 else threads
 
     def runs_on(self, capability: int) -> bool:
         """Whether the driver can compile this target's PTX for a card."""
@@ -49,6 +54,7 @@ TARGETS = {
         Target("gfx90a", "amd", processors=104),
         Target("gfx942", "amd", processors=304),
         Target("gfx950", "amd", processors=256),
+        Target("gfx938", "amd", processors=80, base="gfx906"),
     )
 }
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kgen.errors import KgenError, Place
+from kgen.lang import gfx938
 from kgen.lang.ir import KernelIR
 from kgen.targets import Target
 
@@ -67,18 +68,22 @@ def compile_module(kernels: Sequence[KernelIR], target: Target) -> str:
     else:
         # The mixed-precision instructions turn a product of -0 into +0.
         triple, features = "amdgcn-amd-amdhsa", "-fma-mix-insts"
+    if target.name == "gfx938":
+        features += f",{gfx938.FEATURES}"
     try:
         worker = _idle.pop()
     except IndexError:
         worker = _Worker()
     try:
-        assembly = worker.compile(module_text(kernels, target), triple, target.name, features)
+        assembly = worker.compile(module_text(kernels, target), triple, target.base or target.name, features)
     except BaseException as error:
         worker.close()
         if isinstance(error, _Failure):
             raise _explain(str(error), kernels, target) from None
         raise
     _idle.append(worker)
+    if target.name == "gfx938":
+        return gfx938.finish(assembly, {kernel.name: kernel.threads for kernel in kernels})
     return assembly
 
 
