@@ -1,7 +1,7 @@
 """Reads PTX, as nvcc, LLVM and Triton write it, into a `Listing`.
 
 Nested `{ }` scopes are flattened: a name declared in a kernel's third scope gets the suffix `$$3`.
-The table of a `brx.idx` becomes its last operand, `{L1,L2}`.
+The table of a `brx.idx` or a `call` becomes its last operand, `{L1,L2}`.
 """
 
 import math
@@ -35,7 +35,9 @@ __all__ = ["NAME", "PtxKernel", "local_names", "reachable", "read_ptx", "variabl
 
 # `.vf32` is a research simulator's variable-precision float.
 _TYPE_ALIASES = {"vf32": "f32"}
+_BRANCHES = ("bra", "bra.uni")
 _LONGEST_NUMBER = 10  # Of a register, in digits.
+_WORD_AND_REST = re.compile(r"(\.\w*) ?(.*)")
 _PROTOTYPE_OR_ALIAS = re.compile(r"(?:\.(?:visible|weak|extern)\s*)*\.(?:entry|func|alias)\b")
 
 
@@ -127,6 +129,7 @@ class _Function:
         self.scope = _Scope(None, "")
         self.depth = self.scopes_opened = 0
         self.body: list[Label | tuple[_Scope, int, str, str, list[str]]] = []
+        self.pragmas: dict[int, list[str]] = {}  # By position in the body.
         self.variables: list[Variable] = []
         self.registers: dict[str, str] = {}
         self.symbols: set[str] = set()
@@ -152,15 +155,18 @@ class _Function:
         self.body.append(Label(name + self.scope.suffix, line))
 
     def add_directive(self, text: str) -> None:
-        word, _, rest = text.partition(" ")
+        word, rest = _WORD_AND_REST.findall(text)[0]
         if word == ".pragma":
-            self.directives[word] = ",".join(filter(None, [self.directives.get(word), rest]))
-        elif word == ".branchtargets":
+            self.pragmas.setdefault(len(self.body), []).append(rest)
+        elif word == ".callprototype":
+            number = sum(key.startswith(word) for key in self.directives) + 1
+            self.directives[f"{word} {number}"] = "".join(NAME.sub("_", rest).split())
+        elif word in (".branchtargets", ".calltargets"):
             if not self.body or not isinstance(table := self.body.pop(), Label):
-                raise Malformed("`.branchtargets` has no label")
+                raise Malformed(f"`{word}` has no label")
             name = table.name.removesuffix(self.scope.suffix)
             self.scope.branch_tables[name] = "{" + "".join(rest.split()) + "}"
-        elif word not in (".callprototype", ".calltargets"):
+        else:
             for declared in read_declarations(text):
                 self.declare(declared)
 
@@ -198,9 +204,24 @@ class _Function:
                 continue
             scope, line, guard, opcode, written = statement
             operands = tuple([self.resolve(scope, operand) for operand in written])
-            if opcode in ("bra", "bra.uni") and (len(operands) != 1 or operands[0] not in labels):
+            if opcode in _BRANCHES and (len(operands) != 1 or operands[0] not in labels):
                 raise source.error(f"`{self.signature.name}` has no label `{','.join(written)}`", line)
             yield Instruction(opcode, operands, line, guard and self.resolve(scope, guard))
+
+    def placed_pragmas(self, body: tuple[Instruction | Label, ...]) -> Iterator[tuple[str, str]]:
+        """Each with its place, told in a way that no renaming, unused label or edit to other blocks changes."""
+        targets = {each.operands[0] for each in body if isinstance(each, Instruction) and each.opcode in _BRANCHES}
+        labels = instructions = 0
+        places: dict[str, list[str]] = {}
+        for position, statement in enumerate((*body, None)):
+            if position in self.pragmas:
+                place = f".pragma {instructions} instructions after branch target {labels}"
+                places.setdefault(place, []).extend(self.pragmas[position])
+            if isinstance(statement, Instruction):
+                instructions += 1
+            elif statement and statement.name in targets:
+                labels, instructions = labels + 1, 0
+        return ((place, ",".join(pragmas)) for place, pragmas in places.items())
 
     def finish(self, source: Source) -> PtxKernel:
         body = tuple(self.statements(source))
@@ -213,7 +234,7 @@ class _Function:
             line=self.line,
             variables=tuple(self.variables),
             max_threads=math.prod(map(integer, limit.split(","))) if limit else None,
-            directives=self.directives,
+            directives=self.directives | dict(self.placed_pragmas(body) if self.pragmas else ()),
             registers=self.registers,
             results=pack_parameters(self.signature.results),
             symbols=frozenset(self.symbols),

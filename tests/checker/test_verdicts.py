@@ -149,3 +149,31 @@ def test_renaming_never_changes_a_verdict(text, replacements, verdicts, random):
     assert [max(kernel.verdict, RENAMED) for kernel in result.kernels] == [
         max(verdict, RENAMED) for verdict in verdicts
     ]
+
+
+INDIRECT = """.version 8.0
+.target sm_80
+.func f() { ret; }
+.func g() { ret; }
+.entry k() { .reg .pred p; .reg .b64 a; .reg .b32 r;
+first: .pragma "nounroll"; @p bra first;
+second: @p bra second;
+shape: .callprototype _ (.param .b32 _);
+call a, (r), shape;
+those: .calltargets f, g;
+call a, those;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("replacements", "verdict"),
+    [
+        (['.pragma "nounroll";', "", "second:", 'second: .pragma "nounroll";'], CODE),
+        (['.pragma "nounroll"; @p bra first;', '@p bra first; .pragma "nounroll";'], CODE),
+        ([".param .b32 _", ".param .b64 _"], CODE),
+        (["f, g;", "f;"], CODE),
+        (["first:", "unused: first:", "first", "start", "shape", "form", ".b32 _)", ".b32  x )"], RENAMED),
+    ],
+)
+def test_pragmas_and_call_prototypes_count(replacements, verdict):
+    assert diff(INDIRECT, edited(INDIRECT, *replacements)).kernels[0].verdict == verdict

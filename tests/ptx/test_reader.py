@@ -92,7 +92,7 @@ def test_interface_resources_and_variables(tmp_path):
         Parameter("block", "b8[24]", 24, 16),
     )
     assert kernel.max_threads == 128
-    assert kernel.directives == {".reqntid": "32,4", ".pragma": '"nounroll"'}
+    assert kernel.directives == {".reqntid": "32,4", ".pragma 0 instructions after branch target 1": '"nounroll"'}
     assert kernel.resources.registers == {"b32": 2, "b64": 1, "pred": 3}
     assert (kernel.resources.shared_bytes, kernel.resources.scratch_bytes) == (8 + 20, 12)
     assert [variable.size for variable in listing.variables] == [0, 20, 16]
