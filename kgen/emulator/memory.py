@@ -36,6 +36,7 @@ _SLOT_BITS = 36
 _START_IN_SLOT = (1 << _SLOT_BITS - 1) - ALLOCATION_ALIGNMENT
 # Lower addresses are never given out: an emulator may put its windows for generic addressing there.
 FIRST_ADDRESS = 1 << 44
+_SPARSE_BYTES, _RUN_BYTES = 1 << 28, 1 << 21
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,7 @@ class GlobalMemory:
         """Copy `content` to a new buffer, `skew` bytes past an aligned address, and return its address."""
         slot = (FIRST_ADDRESS >> _SLOT_BITS) + len(self._buffers)
         base = (slot << _SLOT_BITS) + _START_IN_SLOT + skew
-        self._buffers[slot] = _Buffer(f"`{name}`", base, content.copy())
+        self._buffers[slot] = _Buffer(f"`{name}`", base, _copy(content))
         return base
 
     def variable(self, variable: Variable) -> int:
@@ -68,7 +69,7 @@ class GlobalMemory:
         return self._variables[variable]
 
     def download(self, address: int) -> Bytes:
-        return self._buffers[address >> _SLOT_BITS].content.copy()
+        return _copy(self._buffers[address >> _SLOT_BITS].content)
 
     def free(self) -> None:
         self._buffers.clear()
@@ -112,6 +113,17 @@ class GlobalMemory:
                 fault.index = int(np.arange(len(addresses))[threads][fault.index])
                 raise
             yield buffer.content, offsets, threads
+
+
+def _copy(content: Bytes) -> Bytes:
+    """A large buffer's runs of zeros are never written, so the system gives them no memory."""
+    if content.size < _SPARSE_BYTES:
+        return content.copy()
+    copy = np.zeros(content.size, np.uint8)
+    for start in range(0, content.size, _RUN_BYTES):
+        if (run := content[start : start + _RUN_BYTES]).max():
+            copy[start : start + _RUN_BYTES] = run
+    return copy
 
 
 def _by_slot(addresses: Indices) -> list[tuple[int, slice | Indices]]:

@@ -88,3 +88,9 @@ def test_a_finding_gives_kernel_line_and_thread():
     listing, launch = Listing("a.ptx", "nvidia", "sm_80", {}, ""), Launch("k", (9, 1, 1), (4, 3, 1), 0, ())
     report = finding("race", "trouble", listing, launch, line=12, block=7, thread=6)
     assert str(report) == "race: trouble\n  in k, at a.ptx line 12, thread (2, 1, 0) of block 7"
+
+
+def test_a_huge_buffer_of_mostly_zeros_keeps_its_content():
+    memory, content = GlobalMemory(), np.zeros(2**28 + 5, np.uint8)
+    content[[0, 2**27 + 1, -1]] = 7
+    assert np.flatnonzero(memory.download(memory.upload("x", content))).tolist() == [0, 2**27 + 1, 2**28 + 4]

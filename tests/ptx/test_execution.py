@@ -204,3 +204,19 @@ def test_float_atomics_on_one_place_round_at_each_step(first, total, device):
     """
     y = run(body, device, threads=256, module=f".global .b32 total = {first};")
     assert (y.view(np.float32) == total).all()
+
+
+@pytest.mark.parametrize(
+    ("statements", "expected"),
+    [
+        ("fma.rn.f32x2 a2, a0, a1, a0; mov.b64 {r5, _}, a2;", lambda t: t * 3 + t),
+        ("sub.rn.f32x2 a2, a0, a1; mov.b64 {_, r5}, a2;", lambda t: -20 - t),
+        ("max.f32 r5, r2, r3, r1;", lambda t: np.maximum(t, 3)),
+        ("max.abs.f32 r5, r3, r1, r2;", lambda t: np.maximum(t, 20)),
+        ("min.f32 r5, 0f7FC00000, r3, r1;", lambda t: np.minimum(t, 3)),
+        ("min.NaN.f32 r5, r3, r1, 0f7FC00000;", lambda t: t * np.nan),
+    ],
+)
+def test_forms_newer_than_the_recorded_gpu(statements, expected):
+    start = "cvt.rn.f32.u32 r1, t; mov.f32 r2, -20.0; mov.f32 r3, 3.0; mov.b64 a0, {r1, r2}; mov.b64 a1, {r3, r1};"
+    np.testing.assert_array_equal(run(f"{start} {statements} st.global.b32 [out], r5;").view("f4")[0], expected(T))

@@ -151,7 +151,7 @@ def test_lanes_may_store_one_value_to_one_place():
         ("ld.global.unified.u32 r1, [out];", "`.unified`"),
         ("cvt.rn.satfinite.e2m1x2.f32 r1, t, t;", "`.e2m1x2`"),
         ("add.rn.f32.f16 r1, t, t;", "`add.rn.f32.f16`"),
-        ("max.f32 r1, t, t, t;", "the 4 operands of `max.f32`"),
+        ("max.s32 r1, t, t, t;", "the 4 operands of `max.s32`"),
         ("mul.u32 r1, t, t;", "the lack of `.lo`"),
         ("add.u32 r1, t, 1<<4;", "the operand `1<<4`"),
         ("mov.u32 r1, %clock;", "`%clock`"),

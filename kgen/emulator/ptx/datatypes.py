@@ -50,7 +50,7 @@ _SCALARS: dict[str, np.dtype[Any]] = (
     | {"pred": np.dtype(bool), "f16": floats.F16, "bf16": floats.BF16}
     | {"f32": floats.F32, "tf32": floats.F32, "f64": floats.F64, "e4m3": floats.E4M3, "e5m2": floats.E5M2}
 )
-_PACKED = ("u16", "s16", "f16", "bf16", "e4m3", "e5m2")
+_PACKED = ("u16", "s16", "f16", "bf16", "f32", "e4m3", "e5m2")
 TYPES = {name: Type(name, dtype) for name, dtype in _SCALARS.items()} | {
     f"{name}x2": Type(f"{name}x2", _SCALARS[name], 2) for name in _PACKED
 }

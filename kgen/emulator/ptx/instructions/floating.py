@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from kgen.emulator import floats
-from kgen.emulator.ptx.datatypes import F64, FLOATS, HALVES, PRED, as_bits, canonical_nan
+from kgen.emulator.ptx.datatypes import F32, F64, FLOATS, HALVES, PRED, as_bits, canonical_nan
 from kgen.emulator.ptx.decoder import Decoder, instruction
 from kgen.emulator.ptx.threads import Step
 from kgen.emulator.storage import Array
@@ -88,7 +88,7 @@ def _arithmetic(op: Decoder, function: Function, operands: int, flushes: bool = 
     return op.compute(_then(function, canonical_nan), *[op.type] * (1 + operands))
 
 
-@instruction("add sub mul fma", FLOATS)
+@instruction("add sub mul fma", f"{FLOATS} f32x2")
 @instruction("mad", "f32 f64")
 def rounded(op: Decoder) -> Step:
     is_narrow = op.type.dtype.itemsize == 2
@@ -163,6 +163,11 @@ def extremum(op: Decoder) -> Step:
         result = function(np.abs(a), np.abs(b))
         return np.where(np.signbit(a) ^ np.signbit(b), -result, result)
 
+    def of_three(a: Array, b: Array, c: Array) -> Array:
+        return function(function(a, b), c)
+
+    if op.type is F32 and len(op.statement.operands) == 4:
+        return _arithmetic(op, (lambda *each: of_three(*map(np.abs, each))) if op.take("abs") else of_three, 3)
     return _arithmetic(op, of_magnitudes if op.take("xorsign") and op.need("abs") else function, 2)
 
 
