@@ -82,6 +82,8 @@ def finish(assembly: str, threads: Mapping[str, int]) -> str:
         word, *rest = statement.split()
         if word == ".amdgcn_target":
             lines.append(f'\t{word} "{TARGET_ID}"')
+        elif word == ".globl" and rest[0] in kernels:
+            lines += [f"\t.protected\t{rest[0]}", f"\t{statement}"]
         elif word == ".amdhsa_kernel":
             lines += [f"\t{statement}", *_descriptor(kernels[rest[0]], rows)]
         elif word == METADATA_START:
