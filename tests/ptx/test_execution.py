@@ -211,6 +211,8 @@ def test_float_atomics_on_one_place_round_at_each_step(first, total, device):
     [
         ("fma.rn.f32x2 a2, a0, a1, a0; mov.b64 {r5, _}, a2;", lambda t: t * 3 + t),
         ("sub.rn.f32x2 a2, a0, a1; mov.b64 {_, r5}, a2;", lambda t: -20 - t),
+        (".reg .b16 h; cvt.rn.f16.f32 h, r1; sub.f32.f16 r5, h, r3;", lambda t: t - 3),
+        (".reg .b16 h; cvt.rn.bf16.f32 h, r1; fma.rn.f32.bf16 r5, h, h, r2;", lambda t: t * t - 20),
         ("max.f32 r5, r2, r3, r1;", lambda t: np.maximum(t, 3)),
         ("max.abs.f32 r5, r3, r1, r2;", lambda t: np.maximum(t, 20)),
         ("min.f32 r5, 0f7FC00000, r3, r1;", lambda t: np.minimum(t, 3)),

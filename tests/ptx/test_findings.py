@@ -150,7 +150,7 @@ def test_lanes_may_store_one_value_to_one_place():
         ("add.rn.oob.f32 r1, t, t;", "`.oob` of `add.rn.oob.f32`"),
         ("ld.global.unified.u32 r1, [out];", "`.unified`"),
         ("cvt.rn.satfinite.e2m1x2.f32 r1, t, t;", "`.e2m1x2`"),
-        ("add.rn.f32.f16 r1, t, t;", "`add.rn.f32.f16`"),
+        ("mul.rn.f32.f16 r1, t, t;", "`mul.rn.f32.f16`"),
         ("max.s32 r1, t, t, t;", "the 4 operands of `max.s32`"),
         ("mul.u32 r1, t, t;", "the lack of `.lo`"),
         ("add.u32 r1, t, 1<<4;", "the operand `1<<4`"),

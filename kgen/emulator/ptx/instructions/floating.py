@@ -91,6 +91,8 @@ def _arithmetic(op: Decoder, function: Function, operands: int, flushes: bool = 
 @instruction("add sub mul fma", f"{FLOATS} f32x2")
 @instruction("mad", "f32 f64")
 def rounded(op: Decoder) -> Step:
+    if len(op.types) == 2 and op.types[0] is F32 and op.type.name in ("f16", "bf16") and op.mnemonic != "mul":
+        return _mixed(op)
     is_narrow = op.type.dtype.itemsize == 2
     modes = ("rn",) if is_narrow else ROUNDINGS
     has_default = op.mnemonic in ("add", "sub", "mul")
@@ -106,6 +108,19 @@ def rounded(op: Decoder) -> Step:
     elif is_narrow and op.mnemonic == "fma" and op.take("relu"):
         function = _then(function, rectify)
     return op.compute(_then(function, canonical_nan), *[op.type] * (1 + len(doubling)))
+
+
+def _mixed(op: Decoder) -> Step:
+    """The result and the last operand are f32, and the others are widened to it."""
+    _, narrow = op.take_types(2)
+    mode = op.need(*ROUNDINGS) if op.mnemonic == "fma" else op.take(*ROUNDINGS) or "rn"
+    exact, doubling = _ROUNDED[op.mnemonic]
+    finish = clamp_to_unit if op.take("sat") else canonical_nan
+
+    def function(*operands: Array) -> Array:
+        return finish(exact(*(operand.astype(floats.F32) for operand in operands), mode=mode))
+
+    return op.compute(function, F32, *[narrow] * (len(doubling) - 1), F32)
 
 
 @instruction("div", "f32 f64")
