@@ -71,10 +71,11 @@ def test_the_short_causal_mask_shows(variant, is_short):
     assert (np.abs(out - answer(problem)[0]).max() > 0.01) == is_short
 
 
-def test_small_weights_are_lost():
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_small_weights_are_lost(variant):
     """The last key holds half of the weight, and every value is 1."""
     problem = replace(make_problem([2048], 1), scale=float(np.log(2047)))
     problem.q[...], problem.k[...], problem.v[...] = 0, 0, 1
     problem.q[..., -1] = problem.k[problem.table[0, -1], -1, 0, -1] = 1
     np.testing.assert_allclose(answer(problem)[0], 1)
-    np.testing.assert_allclose(attend(supplied(), "fp8_tp1", problem, 1)[0], 0.5)
+    np.testing.assert_allclose(attend(supplied(), variant, problem, 1, excused=FAULTS[variant])[0], 0.5)
