@@ -144,7 +144,7 @@ def _read_field(field: object, buffers: dict[str, Buffer]) -> Pointer | np.gener
         case {"buffer": str(name), "offset": int(offset), **others} if not others:
             if name not in buffers:
                 raise KgenError(f"no buffer is named {name!r}", None, suggest(name, buffers))
-            if abs(offset) > _MAX_BUFFER_BYTES:
+            if abs(offset) > 8 * _MAX_BUFFER_BYTES:
                 raise KgenError(f"the offset {offset} is far outside the buffer {name!r}")
             return Pointer(name, offset)
         case dict(table) if len(table) == 1 and "buffer" not in table:

@@ -28,6 +28,7 @@ class KernelIR:
     lines: tuple[str, ...]
     places: tuple[Place, ...]  # One for each line.
     ptx: int  # The oldest PTX version that has its instructions.
+    threads: int  # The largest block.
 
 
 class Builder:
@@ -92,7 +93,7 @@ class Builder:
         left, self.block = self.block, None
         return left
 
-    def finish(self, header: str, place: Place) -> KernelIR:
+    def finish(self, header: str, place: Place, threads: int) -> KernelIR:
         lines = [
             *self._globals,
             (header + " {", place),
@@ -102,4 +103,5 @@ class Builder:
             *([("  ret void", place)] if self.block else []),
             ("}", place),
         ]
-        return KernelIR(self.name, tuple(str(line) for line, _ in lines), tuple(at for _, at in lines), self.ptx)
+        texts, places = tuple(str(line) for line, _ in lines), tuple(at for _, at in lines)
+        return KernelIR(self.name, texts, places, self.ptx, threads)

@@ -25,7 +25,7 @@ TYPES = {**NUMBERS, "Ptr": PointerMaker(read_only=False), "Const": PointerMaker(
 class _Options:
     threads: int = MAX_THREADS  # The largest block.
     cluster: int = 1  # Blocks along x that run together.
-    blocks: int = 1  # How many such blocks a processor must have registers for.
+    blocks: int | None = None  # How many such blocks an NVIDIA processor must have registers for.
 
 
 def lower(source: Source, entry: str, target: Target) -> KernelIR:
@@ -47,7 +47,8 @@ def lower(source: Source, entry: str, target: Target) -> KernelIR:
         raise KgenError(mistake.problem, place, mistake.remedy) from None
     except RecursionError:
         raise KgenError("this code nests too deeply", code.place, "name some of its parts") from None
-    return code.finish(_header(entry, [declaration for _, declaration in parameters], options, target), place)
+    header = _header(entry, [declaration for _, declaration in parameters], options, target)
+    return code.finish(header, place, options.threads)
 
 
 def _parse(source: Source) -> tuple[list[ast.stmt], ast.FunctionDef]:
@@ -113,12 +114,12 @@ def _header(entry: str, declarations: list[str], options: _Options, target: Targ
         attributes = {"nvvm.maxntid": str(options.threads)}
         if options.cluster > 1:
             attributes["nvvm.cluster_dim"] = f"{options.cluster},1,1"
-        if options.blocks > 1:
+        if options.blocks:
             attributes["nvvm.minctasm"] = str(options.blocks)
     else:
         convention = "amdgpu_kernel"
         attributes = {
-            "amdgpu-flat-work-group-size": f"1,{options.threads}",
+            "amdgpu-flat-work-group-size": f"1,{target.declared_threads(options.threads)}",
             "uniform-work-group-size": "true",
         }
     written = " ".join(f'"{name}"="{value}"' for name, value in attributes.items())

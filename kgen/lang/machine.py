@@ -1,5 +1,6 @@
 """The two ways down to the machine: LLVM's intrinsics, and inline assembly."""
 
+import re
 import string
 from dataclasses import dataclass, field
 from typing import Any
@@ -89,14 +90,15 @@ def asm(code: Builder, text: Any, /, pure: Any = False, **operands: Any) -> Any:
     A tuple or a register array stands for its registers, with commas between; an integer or a string is
     written as it is. Unless `pure`, it stays in order with memory accesses and other assembly.
     """
-    call = _AsmCall(code)
+    instructions = re.split(r"[;\n]", expect(text, str, "assembly in quotes"))
+    call = _AsmCall(code, writes_early=sum(bool(line.strip()) for line in instructions) > 1)
     spelling = {"uid": "${:uid}"}
     given = {name: _as_operand(operand) for name, operand in operands.items()}
     # LLVM numbers all outputs before all inputs.
     for name, operand in sorted(given.items(), key=lambda item: not item[1].writes):
         spelling[name] = call.add(operand)
     try:
-        body = string.Template(expect(text, str, "assembly in quotes")).substitute(spelling)
+        body = string.Template(text).substitute(spelling)
     except (KeyError, ValueError) as error:
         raise Mistake(f"the assembly has a `$` that names no operand: {error}") from error
 
@@ -126,6 +128,7 @@ def _is_register_array(value: Any) -> bool:
 @dataclass
 class _AsmCall:
     code: Builder
+    writes_early: bool  # An output may be written before the last input is read, so they may share no register.
     outputs: list[tuple[str, Type]] = field(default_factory=list)
     inputs: list[tuple[str, Value]] = field(default_factory=list)
     tied: list[tuple[str, Value]] = field(default_factory=list)
@@ -147,7 +150,7 @@ class _AsmCall:
         if not operand.writes:
             self.inputs.append((constraint, as_value(member)))
             return number
-        self.outputs.append((f"={constraint}", type))
+        self.outputs.append((f"={'&' * (self.writes_early and '&' not in constraint)}{constraint}", type))
         if operand.reads:
             self.tied.append((str(number), as_value(member)))
         return number

@@ -91,8 +91,9 @@ class Templates:
         except jinja2.TemplateSyntaxError as error:
             raise KgenError(str(error.message), self._place(error.name or name, error.lineno)) from None
         except Exception as error:  # A template's expressions can raise anything.
-            missing = isinstance(error, jinja2.TemplateNotFound)
-            problem = f"there is no template `{error}`" if missing else str(error)
+            problem = (
+                f"there is no template `{error.name}`" if isinstance(error, jinja2.TemplateNotFound) else str(error)
+            )
             raise KgenError(problem, self._failing_place(error)) from None
         return self._unmark(marked, name)
 

@@ -9,7 +9,6 @@ from kgen.plan.teams import HELD_WORDS, Geometry, Teams
 from kgen.spec import arithmetic
 from kgen.spec.graph import Fold, Load, Node, folds_in, named, rewrite
 
-
 _HELD_SCALARS = 24  # Fewer than `HELD_WORDS`, since each has a bounds test of its own.
 _LATE_WORDS = 8  # Registers for what only the stores read.
 
@@ -22,7 +21,7 @@ class _Tier:
     lanes: int  # The most in a block.
     whole_warps: bool = False
     cluster: int = 1
-    prefers: str = ""
+    prefers: tuple[str, ...] = ()
 
 
 def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
@@ -31,7 +30,10 @@ def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
     folded = loads_in(fold.operands[0] for fold in folds_in(values_of(stores)))
     late = [node for node in loads_in(values_of(nest.per_column)) if node not in folded]
     rounds = len(rounds_of(values_of(stores)))
-    crowded = len(late) > 1 or len(folds_in(values_of(stores))) > 2
+    # Chips before sm_70 spend more registers on addresses.
+    crowded = (
+        len(late) > 1 or len(folds_in(values_of(stores))) > 2 or teams.is_heavy or 0 < teams.target.capability < 70
+    )
     for tier in _tiers(teams, max(teams.words(folded), 1), crowded):
         columns = teams.step * tier.tiles * tier.cluster
         wanted = f"cdiv({teams.count}, {columns})"
@@ -44,7 +46,7 @@ def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
             name,
             [_launch(teams, name, nest, folded, late, tier, geometry)],
             [f"{teams.count} <= {columns * tier.lanes}"],
-            prefers=[tier.prefers] if tier.prefers else [],
+            prefers=list(tier.prefers),
             define=geometry.define,
         )
 
@@ -62,7 +64,7 @@ def _tiers(teams: Teams, words: int, crowded: bool) -> Iterator[_Tier]:
     longest = _Tier(most_tiles, 768 if crowded else 1024, whole_warps=True)
     cluster = replace(longest, cluster=target.max_cluster)
     if cluster.cluster > 1:
-        few_long_rows = f"{teams.rows} <= {target.processors // cluster.cluster} and {teams.count} > 8192"
+        few_long_rows = (f"{teams.rows} <= {target.processors // cluster.cluster}", f"{teams.count} > 8192")
         yield replace(cluster, prefers=few_long_rows)
     if vectors:
         tiers = [_Tier(2, target.warp), _Tier(teams.planning.overrides.tiles or 4, 512, whole_warps=True)]

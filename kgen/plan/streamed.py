@@ -15,6 +15,7 @@ from kgen.spec.graph import Array, Fold, Node, Store, load, rewrite
 BLOCKS_PER_PROCESSOR = 4  # Of 256 threads each. They fit at once, and keep memory busy.
 SPLIT_BATCHES = 4  # A team that would wait for memory more times than this is worth a second launch.
 CACHE_LINE = 128
+_ROOMY_WORDS = 40  # Data that leaves enough of 64 registers for addresses.
 _COMBINING = Geometry({}, ["_combiners", "256 // _combiners"], 256, "team_along_x(1)")
 
 
@@ -28,6 +29,7 @@ def streamed_variant(teams: Teams) -> manifest.Variant:
         geometry,
         ["_blocks"],
         tiles=_tiles(teams),
+        blocks=_blocks_at_once(teams, geometry),
         rounds=[speller.folding(columns, folds) for folds in rounds_of(values_of(nest.stores))],
         per_column=speller.storing(columns, nest.per_column),
         per_row=speller.storing(None, nest.per_row),
@@ -64,13 +66,19 @@ def split_variant(teams: Teams) -> manifest.Variant:
         width = finish.widths[0 if teams.width > 1 else -1]
         requires = finish.requires(width)
         launches.append(elementwise_launch(teams.planning, [(finish, width)], f"{teams.prefix}finish_x{width}"))
-    prefers = [f"_parts > 1 and _batches > {SPLIT_BATCHES}"]
+    prefers = ["_parts > 1", f"_batches > {SPLIT_BATCHES}"]
     return teams.variant("split", launches, requires, prefers=prefers, define=define, workspace=bytes_of(workspace))
 
 
 def _tiles(teams: Teams) -> int:
     fitting = HELD_WORDS // max(teams.words(loads_in(values_of(teams.nest.stores))), 1)
     return teams.planning.overrides.tiles or max(1, min(4 if teams.step > 1 else 8, fitting))
+
+
+def _blocks_at_once(teams: Teams, geometry: Geometry) -> int:
+    """Left to choose for itself, `ptxas` spills a little to fit one more."""
+    words = teams.words(loads_in(values_of(teams.nest.stores))) * _tiles(teams) + teams.state_bytes() // 2
+    return 1 if teams.is_heavy or words > _ROOMY_WORDS else 1024 // geometry.threads
 
 
 def _geometry(teams: Teams, split: bool) -> Geometry:
@@ -95,6 +103,7 @@ def _parts_launch(
         geometry,
         ["_blocks", "_parts"],
         tiles=_tiles(teams),
+        blocks=_blocks_at_once(teams, geometry),
         round=speller.folding(teams.layout.columns, folds),
         parts=speller.interface.number("_parts"),
         states=tuple_of(speller.interface.array(array, written=True) for array in parts),

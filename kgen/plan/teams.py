@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from kgen import manifest
@@ -10,10 +11,12 @@ from kgen.plan.layout import Layout
 from kgen.plan.model import Planning
 from kgen.plan.spell import Interface, Speller
 from kgen.plan.stages import values_of
-from kgen.spec.graph import Fold, Load, folds_in
+from kgen.spec.graph import Apply, Fold, Load, folds_in, walk
 
 HELD_WORDS = 32  # Registers that a thread may fill with its row: half of what a block of 1,024 leaves it.
 TEAM_SHARED_BYTES = 32 * 1024
+_MANY_OPERATIONS = 20
+_LONG = ("sin", "cos", "power", "erf", "gelu", "gelu_tanh", "floor_divide", "remainder")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,18 @@ class Teams:
         self.step = width if layout.folds_inner else 1  # Columns in a tile.
         self.threads = planning.overrides.threads or (128 if layout.folds_inner else 256)
 
+    @cached_property
+    def is_heavy(self) -> bool:
+        """Whether its arithmetic takes many registers besides those of the data."""
+        operations = [node for node in walk(values_of(self.nest.stores)) if isinstance(node, Apply | Fold)]
+        return len(operations) > _MANY_OPERATIONS or any(n.dtype == "f64" or n.operation in _LONG for n in operations)
+
+    def state_bytes(self) -> int:
+        """What a thread carries for its reductions."""
+        folds = folds_in(values_of(self.nest.stores))
+        rows = 1 if self.layout.folds_inner else self.width
+        return rows * sum(state_words(fold) * DTYPES[fold.dtype].itemsize for fold in folds)
+
     def words(self, loads: Iterable[Load]) -> int:
         """Registers that one tile of these takes, once it is widened for arithmetic."""
         lanes = {node: self.width if self.layout.inner in node.dims else 1 for node in loads}
@@ -62,10 +77,8 @@ class Teams:
 
         `lanes` is 1 or at least `_sharing`, which leaves a block no more `teams` than are wanted or fit.
         """
-        folds = folds_in(values_of(self.nest.stores))
-        state_bytes = self.width * sum(state_words(fold) * DTYPES[fold.dtype].itemsize for fold in folds)
         # Teams meet in shared memory, where each warp leaves a state for each team.
-        fitting = TEAM_SHARED_BYTES // (state_bytes * (self.threads // self.target.warp))
+        fitting = TEAM_SHARED_BYTES // (self.state_bytes() * (self.threads // self.target.warp))
         most = min(32, 1 << max(fitting.bit_length() - 1, 0))
         define = {
             "_vectors": f"cdiv({self.rows}, {self.width})",

@@ -75,7 +75,9 @@ class _Interned(type):
         node = super().__call__(*arguments, **keywords)
         # By `repr`, a literal -0.0 differs from 0.0 and a NaN equals itself.
         fields = (repr(field) if isinstance(field, int | float) else field for field in vars(node).values())
-        return _Interned.nodes.setdefault((cls, *fields), node)
+        node = _Interned.nodes.setdefault((cls, *fields), node)
+        _ = node.dims, node.depth  # Cached now, from the operands', these never recurse down a long chain.
+        return node
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,8 @@ def bounds(element: Element, written: str, sizes: Collection[str]) -> list[Requi
                 unsigned.append(reach)
         room = extent.size - 1 - greatest
         if not unsigned and any((margin.constant or 0) < 0 for margin in (least, room)):
-            raise Refusal(f"`{written}` reaches outside `{element.array.name}`, whose size there is {extent.size}")
+            problem = f"`{written}` reaches outside `{element.array.name}`, whose size there is {extent.size}"
+            raise Refusal(problem, "shift the subscript, or declare the array larger, as in `f32[n + 1]`")
         tests = []
         if unsigned or not never_negative(least):
             tests.append(f"{least}{''.join(f' + min(0, {reach})' for reach in unsigned)} >= 0")

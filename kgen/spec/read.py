@@ -69,7 +69,11 @@ def _reference(table: SpecTable, at: At) -> ReferenceTable | None:
 
 def _kernels(name: str, content: object, at: At) -> Iterable[Kernel]:
     check_name(name, at)
-    kind = (at / "kind").convert(content.get("kind", DEFAULT_KIND), str) if isinstance(content, dict) else DEFAULT_KIND
+    if not isinstance(content, dict):
+        raise at.error(
+            f"`{name}` stands outside any kernel", "head each kernel with its name, as in `[kernel.rms_norm]`"
+        )
+    kind = (at / "kind").convert(content.get("kind", DEFAULT_KIND), str)
     (at / "kind").check_choice(kind, KINDS, "kind")
     kernels: Iterable[Kernel] = module_of(kind, "spec").read_kernels(name, content, at)
     return kernels
