@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Literal, Protocol
 
 from kgen import manifest
-from kgen.check.supplied import Facts, Supplied, SuppliedRecord
+from kgen.check.distances import too_close
+from kgen.check.supplied import Facts, Supplied, SuppliedFile, SuppliedRecord
 from kgen.check.trials import Trial
-from kgen.check.verdict import NotRun, OtherInterface, Results, Verdict, run
+from kgen.check.verdict import Failure, NotRun, OtherInterface, Results, Verdict, run
 from kgen.device import Device
 from kgen.diff.interface import interface_changes
 from kgen.kinds import module_of
@@ -64,6 +65,9 @@ def check_drop_in(
         raise OtherInterface(f"the supplied listing has no entry `{entry}`")
     if facts and (changes := interface_changes(facts.as_kernel(entry), listing.kernels[entry])):
         raise OtherInterface(f"{changes[0].what} is {changes[0].new}, where the supplied kernel has {changes[0].old}")
+    if isinstance(supplied, SuppliedFile) and supplied.target == listing.target == "gfx938":
+        for problem in too_close(listing.kernels[entry], supplied.distances):
+            raise Failure(problem)
     portable = bool(facts and is_portable(facts, listing))
     count = 0
     for trial in checker.drop_in_trials(entry, "record" if isinstance(supplied, SuppliedRecord) else scope):

@@ -19,7 +19,11 @@ from kgen.spec.drop_in import DropIn
 from kgen.spec.graph import walk
 from kgen.spec.streaming import StreamingKernel
 
-EFFORTS = {"record": Effort(5, elements=400), "cpu": Effort(5, elements=26_000), "cuda": Effort(15, elements=700_000)}
+EFFORTS = {
+    "record": Effort(5, elements=400),
+    "cpu": Effort(5, elements=26_000, edges=10, longest=300_008),
+    "cuda": Effort(15, elements=700_000, edges=30, longest=1_200_008),
+}
 _LONGEST_WALK = 260  # An emulator takes as long over one thread's loop as over a whole launch's.
 _DROP_IN_FLAVOURS = ("signed", "special", "positive", "wide", "special")
 # A halving tree needs a power of two, and an old one may have room for no more than 256 threads.

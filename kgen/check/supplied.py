@@ -4,8 +4,9 @@ import codecs
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, cast
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from kgen.case import Argument, Case, Pointer, Struct
 from kgen.check.trials import Trial
 from kgen.check.verdict import Failure, NotRun, Results, run
 from kgen.device import Device
+from kgen.emulator.amdgpu.device import AmdEmulator
 from kgen.errors import KgenError, Place
 from kgen.listing.model import Kernel, Listing, Parameter, Resources, Vendor
 from kgen.listing.read import MAX_BYTES, read_listing
@@ -62,6 +64,10 @@ class SuppliedFile:
     def target(self) -> str:
         return self.listing.target
 
+    @cached_property
+    def distances(self) -> dict[Hazard, int]:
+        return least_distances(self.listing)
+
     def facts(self, entry: str) -> Facts | None:
         if (kernel := self.listing.kernels.get(entry)) is None:
             return None
@@ -69,6 +75,8 @@ class SuppliedFile:
         return Facts(kernel.parameters, len(kernel.instructions), self.listing.vendor if approximates else None)
 
     def results(self, entry: str, trial: Trial, device: Device) -> Results:
+        if trial.excused:
+            device = AmdEmulator(cast(Any, trial.excused))
         try:
             return run(trial, self.listing, device)
         except Failure as failure:

@@ -6,6 +6,7 @@ Users keep records of a supplied kernel's results on a drop-in's smallest trials
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from kgen import manifest
@@ -20,50 +21,14 @@ from kgen.spec.signature import Signature
 
 _SMALL = (1, 1, 2, 3, 4, 5, 7, 8, 8, 16, 24, 33)
 _LONG = (
-    *(
-        1,
-        3,
-        12,
-        31,
-        32,
-        40,
-        64,
-        100,
-        127,
-        128,
-        136,
-        200,
-        257,
-        520,
-        769,
-        1000,
-        1024,
-        1544,
-        2051,
-        3584,
-        4096,
-        4099,
-    ),
-    *(
-        6152,
-        8192,
-        9001,
-        12296,
-        16384,
-        20001,
-        24584,
-        32768,
-        33001,
-        50257,
-        65544,
-        131072,
-        200003,
-        262144,
-        300008,
-    ),
-)
+    1, 3, 12, 31, 32, 40, 64, 100, 127, 128, 136, 200, 257, 520, 769, 1000, 1024, 1544, 2051, 3584, 4096, 4099,
+    6152, 8192, 9001, 12296, 16384, 20001, 24584, 32768, 33001, 50257, 65544, 131072, 200003, 262144, 300008,
+)  # fmt: skip
 _INTEGERS = (0, 1, 2, 3, 4, 7, 8, 37)
 _DRAWS = 400
+_SLIM = (1, 2, 3, 4, 4, 8)
+_SLIM_DRAWS = 160
+_SLIM_ELEMENTS = 12_000
 _FEW_THREADS = 8192
 _MOST_ELEMENTS = 1 << 24
 
@@ -72,6 +37,8 @@ _MOST_ELEMENTS = 1 << 24
 class Effort:
     trials: int  # For each variant.
     elements: int  # The most in any array or loop.
+    edges: int = 0  # More trials for each variant, small ones, that end in different tiles and blocks.
+    longest: int = 0  # The length of one more trial for each variant that splits its work into parts.
 
 
 @dataclass(frozen=True)
@@ -113,7 +80,9 @@ class Trials:
         tells the sizes at which no thread has long to run.
         """
         draws = self._draws(effort.elements)
-        for number, values in enumerate(self._varied(variant, effort, list(filter(quick, draws)) or draws)):
+        chosen = self._varied(variant, effort, list(filter(quick, draws)) or draws)
+        chosen += self._edges(variant, effort, quick) + self._longest(variant, effort)
+        for number, values in enumerate(chosen):
             dice = Dice(f"{self._seed} {variant.name} {number}")
             flavour = flavours[number % len(flavours)]
             if blocks and "_threads" in variant.define:
@@ -144,33 +113,70 @@ class Trials:
             values |= {name: dice.choice(_INTEGERS) for name, s in signature.scalars.items() if not is_float(s.dtype)}
             skewed = dice.choice((False, False, True))
             values |= {name: a.itemsize * dice.choice((0, 1)) * skewed for name, a in signature.arrays.items()}
-            if (
-                self._largest(values) <= budget
-                and all(extent.evaluate(values) >= 0 for extent in self._extents)
-                and manifest.holds([requirement.test for requirement in self._kernel.requires], values)
-            ):
+            if self._is_allowed(values, budget):
                 draws.append(values)
         return draws
+
+    def _is_allowed(self, values: Mapping[str, int], elements: int) -> bool:
+        return (
+            self._largest(values) <= elements
+            and all(extent.evaluate(values) >= 0 for extent in self._extents)
+            and manifest.holds([requirement.test for requirement in self._kernel.requires], values)
+        )
+
+    def _aligned(self, sizes: dict[str, int], dice: Dice) -> dict[str, int]:
+        integers = (name for name, scalar in self._signature.scalars.items() if not is_float(scalar.dtype))
+        return sizes | {name: dice.choice(_INTEGERS) for name in integers} | dict.fromkeys(self._signature.arrays, 0)
+
+    @cached_property
+    def _slim_draws(self) -> list[dict[str, int]]:
+        """One size is anything up to a few thousand, and the others are next to nothing."""
+        names, dice = self._signature.sizes, Dice(f"{self._seed} slim")
+        draws = []
+        for _ in range(_SLIM_DRAWS if names else 0):
+            power, step = 1 << dice.choice(range(1, 13)), dice.choice((1, 8))
+            length = -(-dice.choice(range(power // 2, power + 1)) // step) * step
+            draws.append(
+                self._aligned({name: dice.choice(_SLIM) for name in names} | {dice.choice(names): length}, dice)
+            )
+        return [values for values in draws if self._is_allowed(values, _SLIM_ELEMENTS)]
+
+    def _edges(
+        self, variant: manifest.Variant, effort: Effort, quick: Callable[[Mapping[str, int]], bool]
+    ) -> list[dict[str, int]]:
+        """Each unrolled tile has its own bounds check, which is tested only by a size that ends in that tile."""
+        traits = []
+        for values, known in _accepted(variant, filter(quick, self._slim_draws if effort.edges else ())):
+            if _threads(variant, known) <= _FEW_THREADS // 2:
+                lengths = {name: values[name] for name in self._signature.sizes} | {"all": self._largest(values)}
+                ends = {
+                    (f"{name} in {tile}s", size // tile % 8) for name, size in lengths.items() for tile in (32, 256)
+                }
+                traits.append((values, ends | {(name, known[name].bit_length()) for name in variant.define}))
+        return _most_different(traits, effort.edges)
+
+    def _longest(self, variant: manifest.Variant, effort: Effort) -> list[dict[str, int]]:
+        """Only a very long row has so many parts that more than one warp combines them."""
+        if not (variant.workspace and effort.longest):
+            return []
+        names, dice = self._signature.sizes, Dice(self._seed)
+        lines = (self._aligned(dict.fromkeys(names, 1) | {name: effort.longest}, dice) for name in names)
+        allowed = [values for values in lines if self._is_allowed(values, effort.longest)]
+        frugal = [pair for pair in _accepted(variant, allowed) if _threads(variant, pair[1]) < effort.longest // 2]
+        frugal.sort(key=lambda pair: sum(evaluate(size, pair[1]) for size in variant.workspace.values()))
+        return [values for values, _ in frugal[-1:]]
 
     def _largest(self, values: Mapping[str, int]) -> int:
         return max((size.evaluate(values) for size in self._volumes), default=1)
 
     def _varied(self, variant: manifest.Variant, effort: Effort, draws: list[dict[str, int]]) -> list[dict[str, int]]:
         """Of the draws that the variant accepts, those that between them launch it in the most different ways."""
-        defined = [(values, manifest.define(variant, values)) for values in draws]
-        accepted = [(values, known) for values, known in defined if manifest.holds(variant.requires, known)]
+        accepted = _accepted(variant, draws)
         # A variant that is meant for long rows would spend a whole block on each of many short ones.
         frugal = [pair for pair in accepted if _threads(variant, pair[1]) <= max(effort.elements // 2, _FEW_THREADS)]
         traits = [(values, self._traits(variant, known)) for values, known in frugal or accepted]
-        chosen: list[dict[str, int]] = []
-        seen: set[tuple[str, int]] = set()
-        while traits and len(chosen) < effort.trials:
-            # The first is the largest: it gets ordinary values, and reaches the most code.
-            best = max(traits, key=lambda pair: len(pair[1] - seen) if chosen else self._largest(pair[0]))
-            traits.remove(best)
-            chosen.append(best[0])
-            seen |= best[1]
-        return chosen
+        # The first is the largest: it gets ordinary values, and reaches the most code.
+        return _most_different(traits, effort.trials, self._largest)
 
     def _traits(self, variant: manifest.Variant, known: Mapping[str, int]) -> set[tuple[str, int]]:
         signature = self._signature
@@ -203,6 +209,29 @@ class Trials:
         case = make_case(manifest.schedule(self._kernel, values, insist=variant), buffers, inputs)
         sizes = {name: values[name] for name in (*signature.sizes, "_threads") if name in values}
         return Trial(variant, sizes, inputs, flavour, case)
+
+
+def _accepted(
+    variant: manifest.Variant, draws: Iterable[dict[str, int]]
+) -> list[tuple[dict[str, int], dict[str, int]]]:
+    """Each draw that the variant can run, and beside it all that the variant defines."""
+    defined = [(values, manifest.define(variant, values)) for values in draws]
+    return [(values, known) for values, known in defined if manifest.holds(variant.requires, known)]
+
+
+def _most_different(
+    traits: list[tuple[dict[str, int], set[tuple[str, int]]]],
+    count: int,
+    first_by: Callable[[dict[str, int]], int] = len,
+) -> list[dict[str, int]]:
+    chosen: list[dict[str, int]] = []
+    seen: set[tuple[str, int]] = set()
+    while traits and len(chosen) < count:
+        best = max(traits, key=lambda pair: len(pair[1] - seen) if chosen else first_by(pair[0]))
+        traits.remove(best)
+        chosen.append(best[0])
+        seen |= best[1]
+    return chosen
 
 
 def _threads(variant: manifest.Variant, known: Mapping[str, int]) -> int:

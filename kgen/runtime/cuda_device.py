@@ -24,15 +24,16 @@ class _Allocation:
 
 
 class CudaDevice:
-    def __init__(self, ordinal: int = 0) -> None:
+    def __init__(self, ordinal: int = 0, guard_bytes: int = GUARD_BYTES) -> None:
+        self._guard_bytes = guard_bytes
         self.gpu = gpu(ordinal)
         self._allocations: dict[int, _Allocation] = {}
 
     def upload(self, name: str, content: Bytes, skew: int = 0) -> int:
-        start = GUARD_BYTES + skew
-        guarded = np.pad(content, (start, GUARD_BYTES), constant_values=GUARD)
+        start = self._guard_bytes + skew
+        guarded = np.pad(content, (start, self._guard_bytes), constant_values=GUARD)
         with self.gpu.current():
-            base = int(call(cuda.cuMemAlloc, guarded.size))
+            base = int(call(cuda.cuMemAlloc, max(guarded.size, 1)))
             call(cuda.cuMemcpyHtoD, base, guarded.ctypes.data, guarded.size)
         self._allocations[base + start] = _Allocation(name, base, start, content.size)
         return base + start
@@ -55,7 +56,7 @@ class CudaDevice:
     def download(self, address: int) -> Bytes:
         allocation = self._allocations[address]
         end = allocation.start + allocation.size
-        guarded = np.empty(end + GUARD_BYTES, np.uint8)
+        guarded = np.empty(end + self._guard_bytes, np.uint8)
         with self.gpu.current():
             call(cuda.cuMemcpyDtoH, guarded.ctypes.data, allocation.base, guarded.size)
         for side, guard in (("before", guarded[: allocation.start]), ("after", guarded[end:])):
