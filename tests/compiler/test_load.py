@@ -1,0 +1,116 @@
+"""`kgen.load` on NumPy arrays: its calling rules, which a GPU shares."""
+
+import numpy as np
+import pytest
+
+import kgen
+from tests.support import ROOT
+
+ops = kgen.load(ROOT / "specs/transformer.toml", target="gfx942")
+RANDOM = np.random.default_rng(0)
+
+
+def randn(*shape):
+    return RANDOM.standard_normal(shape).astype(np.float32)
+
+
+X, WEIGHT, TABLE = randn(4, 8), randn(8), randn(6, 8)
+
+
+def test_inputs_by_position_by_name_and_by_default():
+    first = ops.rms_norm(X, WEIGHT, 1e-6)
+    np.testing.assert_array_equal(ops.rms_norm(weight=WEIGHT, x=X), first)
+    assert not np.array_equal(ops.rms_norm(X, WEIGHT, eps=1), first)
+
+
+@pytest.mark.parametrize("shape", [(0, 8), (3, 0), (3, 1)])
+def test_degenerate_shapes(shape):
+    np.testing.assert_array_equal(ops.softmax(randn(*shape)), np.ones(shape, np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda a: a.T,
+        lambda a: a[::-1, ::2],
+        lambda a: a.ravel()[1:33].reshape(4, 8),
+        lambda a: np.broadcast_to(a[0], (3, 8)),
+    ],
+)
+def test_views(view):
+    x = view(randn(8, 8))
+    np.testing.assert_allclose(ops.softmax(x), ops.softmax(x.copy()), rtol=1e-6)
+
+
+def test_strided_slices_of_one_array_are_updated_in_place():
+    fused = randn(2, 3, 4, 8)
+    before = fused.copy()
+    q, k = fused[:, :, :2].swapaxes(1, 2), fused[:, :, 2:3].swapaxes(1, 2)
+    wanted = ops.rope(q.copy(), k.copy(), TABLE, TABLE, 3)
+    found = ops.rope(q, k, TABLE, TABLE, 3)
+    assert found[0] is q and found[1] is k
+    for ours, theirs in zip((q, k, fused[:, :, 3]), (*wanted, before[:, :, 3]), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_out_may_overlap_an_input():
+    x = randn(41)
+    wanted = ops.silu(x[:40].copy())
+    np.testing.assert_array_equal(ops.silu(x[:40], out=x[1:]), wanted)
+    np.testing.assert_array_equal(x[1:], wanted)
+
+
+def test_a_size_that_no_input_has(load):
+    ramp = load(
+        '[kernel.ramp]\ninputs = { step = "f32" }\noutputs = { y = "f32[n]" }\ncompute = "y = index(n) * step"'
+    ).ramp
+    np.testing.assert_array_equal(ramp(0.5, n=3), [0, 0.5, 1])
+    with pytest.raises(kgen.ArgumentError, match=r"pass `n=\.\.\.`"):
+        ramp(0.5)
+
+
+def test_one_function_takes_each_of_its_types():
+    geglu = kgen.load(ROOT / "examples/geglu.toml", target="sm_80").geglu
+    assert [geglu(X.astype(dtype)).dtype for dtype in ("f2", "f4")] == ["f2", "f4"]
+    with pytest.raises(kgen.ArgumentError, match=r"float64; expected f32 \(float32\) or f16 \(float16\) or bf16"):
+        geglu(X.astype("f8"))
+
+
+Q = randn(1, 2, 4, 8)
+WRONG = {
+    r"`weight` has dtype float64; expected f32": lambda: ops.rms_norm(X, WEIGHT.astype(float)),
+    r"`weight` has shape \(7,\); expected f32\[cols\], with cols = 8 from `x`": lambda: ops.rms_norm(X, WEIGHT[:7]),
+    r"`x` has shape \(8,\); expected f32\[rows, cols\]": lambda: ops.rms_norm(WEIGHT, WEIGHT),
+    r"`x` is a list; expected a PyTorch, CuPy or NumPy array": lambda: ops.silu([1.0]),
+    r"`weight` is missing": lambda: ops.rms_norm(X),
+    r"did you mean `weight`": lambda: ops.rms_norm(X, weigth=WEIGHT),
+    r"`x` was given twice": lambda: ops.silu(WEIGHT, x=WEIGHT),
+    r"2 arguments were given": lambda: ops.silu(WEIGHT, WEIGHT),
+    r"`eps` is a ndarray; expected a number": lambda: ops.rms_norm(X, WEIGHT, WEIGHT),
+    r"`start` is 1.5; expected an integer": lambda: ops.rope(Q, Q.copy(), TABLE, TABLE, 1.5),
+    r"`start` is 4294967296; expected an integer": lambda: ops.rope(Q, Q.copy(), TABLE, TABLE, 2**32),
+    r"needs seq \+ start <= positions, but seq = 4, start = 3": lambda: ops.rope(Q, Q.copy(), TABLE, TABLE, 3),
+    r"needs start >= 0": lambda: ops.rope(Q, Q.copy(), TABLE, TABLE, -1),
+    r"`q` has shape \(1, 2, 4, 7\); expected f32\[batch, heads, seq, 2\*half\]": lambda: ops.rope(
+        Q[..., :7], Q, TABLE, TABLE
+    ),
+    r"`q` and `k` are both written, but share memory": lambda: ops.rope(Q, Q[:, :1], TABLE, TABLE),
+    r"`k` is read-only": lambda: ops.rope(Q, np.broadcast_to(Q.copy(), Q.shape), TABLE, TABLE),
+    r"`y` is written, but some of its elements share memory": lambda: ops.silu(
+        WEIGHT, out=np.lib.stride_tricks.as_strided(randn(8), strides=(0,))
+    ),
+    r"load the spec with `target=`": lambda: kgen.load(ROOT / "specs/transformer.toml").silu(WEIGHT),
+}
+
+
+@pytest.mark.parametrize("message", WRONG)
+def test_a_wrong_call_is_refused_before_anything_changes(message):
+    before = Q.copy()
+    with pytest.raises(kgen.ArgumentError, match=message):
+        WRONG[message]()
+    np.testing.assert_array_equal(Q, before)
+
+
+def test_an_unknown_kernel():
+    with pytest.raises(AttributeError, match="did you mean `rms_norm`"):
+        ops.rmsnorm  # noqa: B018
