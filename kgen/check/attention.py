@@ -20,7 +20,7 @@ from kgen.check.trials import Trial
 from kgen.check.verdict import Failure, Results, hold_to_answer, require
 from kgen.host import make_case
 from kgen.spec.attention import AttentionKernel
-from kgen.spec.attention_drop_in import DropIn, Main
+from kgen.spec.attention_drop_in import Main
 
 FAR_BYTES = 5 << 30
 SAME_WITHIN = 2e-6  # Or one ulp of the output.
@@ -45,7 +45,7 @@ class Checker:
     def tuned_trials(self, scope: Scope) -> Iterator[tuple[str, list[Trial]]]:
         for variant in self._described.stages[-1].variants:
             rows = int(variant.name.removeprefix("rows"))
-            yield variant.name, [self._tuned(variant, call) for call in calls.tuned_calls(rows, scope == "cuda")]
+            yield variant.name, [self.tuned_trial(variant, call) for call in calls.tuned_calls(rows, scope == "cuda")]
 
     def judge_tuned(self, trial: Trial, results: Results) -> bool:
         assert isinstance(trial, AttentionTrial)
@@ -57,7 +57,7 @@ class Checker:
         stages = self._described.stages
         variant = next(each for stage in stages for each in stage.variants if each.launches[0].entry == entry)
         if entry in old.combines:
-            yield from self._combine_trials(variant, old, old.combines[entry], scope)
+            yield from self._combine_trials(variant, old.combines[entry], scope)
         for main in old.mains.values():
             if entry in (main.entry, main.causal_entry):
                 yield from self._main_trials(variant, main, entry == main.causal_entry, scope)
@@ -85,7 +85,7 @@ class Checker:
     def closeness(self, portable: bool) -> str:
         return "within 1 ulp on exact data"
 
-    def _tuned(self, variant: manifest.Variant, call: Call) -> Trial:
+    def tuned_trial(self, variant: manifest.Variant, call: Call) -> Trial:
         problem, signature = call.problem(self._attention), self._kernel.signature
         sizes = call.sizes | {"pages": len(problem.k), "max_pages": problem.table.shape[1]}
         arrays = {"q": problem.q, **dict(zip(self._attention.caches, (problem.k, problem.v), strict=False))}
@@ -110,16 +110,17 @@ class Checker:
             ]
         # The hard calls are those that the supplied kernels' other faults spoil.
         for call in (*compared, *calls.hard_calls(main.rows, causal)):
-            assert call.parts
-            problem = call.problem(self._attention)
-            arrays = host_arrays(problem, call.parts)
-            arrays |= {name: arrays[name][: arrays["splits"][-1]] for name in ("partial_out", "partial_lse")}
-            scalars = {"scale": problem.scale, "scale_log2": problem.scale * math.log2(math.e)}
-            case = self._alone(variant, arrays, {"groups": call.groups, "causal": causal}, scalars)
-            trial = replace(self._trial(variant, call, problem, case), unmerged=problem)
-            yield replace(trial, compared=call in compared, excused=("race",) * main.races)
+            yield replace(self.main_trial(variant, call), compared=call in compared, excused=("race",) * main.races)
 
-    def _combine_trials(self, variant: manifest.Variant, old: DropIn, room: int, scope: Scope) -> Iterator[Trial]:
+    def main_trial(self, variant: manifest.Variant, call: Call) -> AttentionTrial:
+        problem = call.problem(self._attention)
+        arrays = host_arrays(problem, call.parts or 1)
+        arrays |= {name: arrays[name][: arrays["splits"][-1]] for name in ("partial_out", "partial_lse")}
+        scalars = {"scale": problem.scale, "scale_log2": problem.scale * math.log2(math.e)}
+        case = self._alone(variant, arrays, {"groups": call.groups, "causal": call.causal}, scalars)
+        return replace(self._trial(variant, call, problem, case), unmerged=problem)
+
+    def _combine_trials(self, variant: manifest.Variant, room: int, scope: Scope) -> Iterator[Trial]:
         """The last has more splits than the kernel has room for."""
         shapes = [((room, 1), 2, 1), ((2, 1, room - 1, 5), 3, 2), ((2 * room + 3,), 2, 1)]
         for counts, rows, kv_heads in shapes if scope != "record" else shapes[::2]:

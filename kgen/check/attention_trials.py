@@ -110,5 +110,5 @@ def tuned_calls(rows: int, on_gpu: bool) -> Iterator[Call]:
     for number, heads in enumerate(HEADS):
         if on_gpu:
             yield Call((*RAGGED, 1500), heads, tokens=number % 4 + 1, causal=number % 2 == 0)
-        elif (heads <= rows) if rows == 16 else (heads > 32 and rows == 64):
+        elif rows // 2 < min(heads, 64) <= rows or heads <= rows == 16:
             yield Call((130, 1), heads, parts=2, tokens=number % 2 + 1, causal=True)

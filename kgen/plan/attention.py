@@ -36,8 +36,8 @@ def _tiles(kernel: AttentionKernel, target: Target) -> list[Tile]:
         tiles = [_tile(kernel, target, rows, keys) for rows in sorted(set(kernel.tiles.rows))]
         if fitting := [tile for tile in tiles if not tile.misfit]:
             return fitting
-    problem = f"{target.name} has no room for a tile of {tiles[0].rows} rows by {keys} keys: {tiles[0].misfit}"
-    raise kernel.at.error(problem, "use smaller tiles, narrower keys and values, or another target")
+    problem = f"{target.name} cannot work on a tile of {tiles[0].rows} rows by {keys} keys: {tiles[0].misfit}"
+    raise kernel.at.error(problem, "use other tiles, narrower keys and values, or another target")
 
 
 def _tile(kernel: AttentionKernel, target: Target, rows: int, keys: int) -> Tile:
@@ -95,12 +95,12 @@ def _variant(kernel: AttentionKernel, planning: Planning, tile: Tile, is_last: b
     params = ", ".join(f"{name}: {type}" for name, (type, _) in parameters.items())
     arguments = [argument for _, argument in parameters.values()]
     main = planning.add(f"rows{tile.rows}", "attention/decode.j2", params, tile.spelled() | host)
-    combining = {"threads": COMBINE_THREADS, "room": 512, "at_once": 8, "spreads": True}
+    combining = {"threads": COMBINE_THREADS, "room": 512, "spreads": True}
     combine = planning.add(
         "combine", "attention/combine.j2", f"{params}, spread: i32", shape_of(attention, tile.keys) | host | combining
     )
     slots = f"max({planning.target.processors * tile.blocks} // max(_row_tiles * kv_heads, 1), 1)"
-    partial_rows = "2 * _parts * tokens * heads"  # Only a part's first and last requests can be split.
+    partial_rows = "2 * _parts * tokens * heads"
     return manifest.Variant(
         f"rows{tile.rows}",
         launches=[

@@ -80,6 +80,8 @@ class Tile:
         slabs = self.attention.value_width * self.attention.item // SLAB_BYTES
         if self.sides.bit_count() != 1 or slabs % self.sides or self.keys % (self.sides * GROUP_KEYS):
             return f"{self.sides} warps cannot share its keys and columns evenly"
+        if self.target.name == "gfx938" and self.keys != 4 * GROUP_KEYS:
+            return f"the chip transposes {4 * GROUP_KEYS} keys at a time"
         if self.shared_bytes > self.room:
             return f"it needs {self.shared_bytes:,} bytes of shared memory, and there are {self.room:,}"
         if self.registers > MAX_REGISTERS:

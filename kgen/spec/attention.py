@@ -85,7 +85,8 @@ class AttentionKernel(Kernel):
 
     def taking(self, arrays: Collection[str]) -> Self:
         """The same kernel, given these as arrays on the device: a `plan` made earlier, or descales."""
-        return replace(self, signature=_signature(self.attention, self.at, arrays))
+        name = "_".join([self.name, *(each for each in self.attention.descales if each in arrays)])  # For its entries.
+        return replace(self, name=name, signature=_signature(self.attention, self.at, arrays))
 
     def planning_only(self) -> Self:
         signature = SignatureReader({"lengths": "i32[batch]"}, {"plan": PLAN}, self.at).read()

@@ -76,7 +76,7 @@ class DropIn:
 
 def read_drop_in(content: object, at: At) -> DropIn:
     table = at.read(content, DropInTable)
-    (at / "target").check_choice(table.target, TARGETS, "target")
+    (at / "target").check_choice(table.target, [name for name in TARGETS if name.startswith("gfx")], "AMD target")
     _check_offsets(table, at / "offsets")
     mains = {name: (at / "main" / name).read(main, Main) for name, main in table.main.items()}
     for name, main in mains.items():
