@@ -12,11 +12,13 @@ import msgspec
 import numpy as np
 
 from kgen.case import Argument, Case, Pointer, Struct
+from kgen.check.distances import least_distances
 from kgen.check.trials import Trial
 from kgen.check.verdict import Failure, NotRun, Results, run
 from kgen.device import Device
 from kgen.emulator.amdgpu.device import AmdEmulator
 from kgen.errors import KgenError, Place
+from kgen.listing.amdgpu_hazards import Hazard
 from kgen.listing.model import Kernel, Listing, Parameter, Resources, Vendor
 from kgen.listing.read import MAX_BYTES, read_listing
 from kgen.spec.model import Spec
