@@ -126,9 +126,13 @@ def changed_buffers(case: Case, results: Results) -> dict[str, bytes]:
     return {name: content for name, content in contents.items() if content != case.buffers[name].array.tobytes()}
 
 
+def _plain(content: bytes) -> bytes:
+    return re.sub(rb"\r\n?", b"\n", content.removeprefix(codecs.BOM_UTF8))
+
+
 def _fingerprints(content: bytes) -> set[str]:
     """The SHA-256 of a file as it is, and as it would be with either kind of line ending."""
-    plain = re.sub(rb"\r\n?", b"\n", content.removeprefix(codecs.BOM_UTF8))
+    plain = _plain(content)
     return {hashlib.sha256(form).hexdigest() for form in (content, plain, plain.replace(b"\n", b"\r\n"))}
 
 
@@ -146,6 +150,15 @@ def find_file(spec: Spec, folder: Path | None) -> Path | None:
             return path
     remedy = "put the file there, under any name; or name no folder, to use the record beside the spec"
     raise KgenError(f"no file here has the SHA-256 that {spec.path} pins, {pinned}", Place(str(folder)), remedy)
+
+
+def unpinned(spec: Spec) -> KgenError:
+    """Why a spec that names its reference by path can have no record, and the line that would pin it."""
+    file = find_file(spec, None)
+    assert file
+    pin = hashlib.sha256(_plain(file.read_bytes())).hexdigest()
+    remedy = f'write `reference.sha256 = "{pin}"` in place of `reference.path`, and pass `--references {file.parent}`'
+    return KgenError("a record is of a file that the spec pins by its content", Place(str(spec.path)), remedy)
 
 
 def record_path(spec: Spec) -> Path:
