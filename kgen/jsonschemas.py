@@ -28,7 +28,7 @@ def _mapping_to(value: Any) -> Any:
     return dict[str, value]
 
 
-def _closed(table: type[Struct], **narrowed: Any) -> type[Struct]:
+def _closed(table: Any, **narrowed: Any) -> type[Struct]:
     """The table with no room for unknown keys, and with the types of fields that its reader checks by hand."""
     fields: list[Any] = []
     for field in msgspec.structs.fields(table):

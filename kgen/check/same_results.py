@@ -10,6 +10,7 @@ from kgen import manifest
 from kgen.casefile import save_case
 from kgen.check.checker import Checker, checker_of, is_portable
 from kgen.check.supplied import SuppliedFile
+from kgen.check.tolerance import try_each
 from kgen.check.trials import Trial
 from kgen.check.verdict import Failure, Results, require, run, same_bits
 from kgen.diff.interface import interface_changes
@@ -65,19 +66,17 @@ class SameResults:
     def _run(
         self, entry: str, trials: Iterable[Trial], new: Listing, compare: Callable[[Trial, Results], None]
     ) -> Outcome:
-        outcome = Outcome("not run", f"{self.spec.path} does not launch it")
-        for trial in trials:
-            try:
-                compare(trial, run(trial, new, Emulator()))
-            except Failure as failure:
-                path = self.folder / self.spec.name / _file_name(entry) / "case.toml"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                save_case(trial.case, path)
-                return Outcome("differs", failure.verdict.detail, path)
-            except KgenError as error:
-                return Outcome("not run", error.problem)
-            outcome = Outcome("same")
-        return outcome
+        try:
+            count = try_each(trials, lambda trial: compare(trial, run(trial, new, Emulator())))
+        except Failure as failure:
+            assert failure.verdict.case
+            path = self.folder / self.spec.name / _file_name(entry) / "case.toml"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            save_case(failure.verdict.case, path)
+            return Outcome("differs", failure.verdict.detail, path)
+        except KgenError as error:
+            return Outcome("not run", error.problem)
+        return Outcome("same") if count else Outcome("not run", f"{self.spec.path} does not launch it")
 
 
 def _file_name(entry: str) -> str:
