@@ -81,6 +81,15 @@ def test_every_finite_byte_has_its_ocp_value(load, target):
     np.testing.assert_allclose(lse.ravel(), codes.astype(np.float64) ** 2, rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("target", "reads_as"), [("sm_80", 480), ("gfx942", 480), ("sm_89", np.nan), ("gfx950", np.nan)]
+)
+def test_a_nan_among_the_keys(load, target, reads_as):
+    cache, q = np.full((1, 64, 1, 64), np.nan, PROBLEM.q.dtype), np.ones((1, 1, 1, 64), PROBLEM.q.dtype)
+    out, _ = load(spec_text(key_width=64, values="slice"), target).decode(q, cache, np.int32([[0]]), np.int32([1]))
+    np.testing.assert_array_equal(out.astype(np.float64), reads_as)
+
+
 def test_grouped_queries():
     layout = Layout("bf16", 128, 128, own_values=True, page_size=16)
     problem = make_problem([40, 170], 8, tokens=2, kv_heads=2, causal=True, layout=layout)

@@ -84,6 +84,18 @@ def test_the_manifest_launches_as_the_old_host_does(old_host):
     assert Checker(kernel, plan.manifest).main_trial(variant, call).case.steps == case.steps[:1]
 
 
+@pytest.mark.parametrize(("data", "message"), [("exact", "supplied kernel gives"), ("gaussian", "1.100 times")])
+def test_a_drop_in_may_not_be_worse_than_the_supplied_kernel(old_host, data, message):
+    kernel, plan, _, _ = old_host
+    checker = Checker(kernel, plan.manifest)
+    trial = replace(checker.main_trial(plan.manifest.stages[0].variants[0], Call((9,), 2, data=data)), unmerged=None)
+    exact = {name: bounded.value for name, bounded in trial.answer.items()}
+    theirs, ours = (exact | {"out": exact["out"] + error} for error in (0.01, 0.011))
+    checker.compare_drop_in(trial, theirs, theirs, portable=True)
+    with pytest.raises(Failure, match=message):
+        checker.compare_drop_in(trial, ours, theirs, portable=True)
+
+
 def test_drop_ins_follow_strides_and_the_head_ratio(old_host):
     kernel, plan, _, case = old_host
     assembly = compiler.compile_entries([plan.entries[step.entry] for step in case.steps], TARGETS["gfx938"])

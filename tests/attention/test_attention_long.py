@@ -22,9 +22,10 @@ def needs(place):
 
 @needs("emulator")
 @pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize(("target", "schedule", "variant"), [("gfx942", "tuned", 0), ("gfx938", "drop-in", -1)])
-def test_in_the_emulator(target, schedule, variant, name):
-    print(f"greatest error {check(MLA, target, CALLS[name], variant, schedule):.2%}")
+@pytest.mark.parametrize(("target", "schedule"), [("gfx942", "tuned"), ("gfx938", "drop-in")])
+def test_in_the_emulator(target, schedule, name):
+    variant = 0 if schedule == "tuned" else -1 if CALLS[name].causal else -2  # The tile of 16 rows.
+    print(f"greatest error {check(MLA, target, CALLS[name], variant, schedule):.4f}")
 
 
 @needs("cuda")
@@ -35,4 +36,4 @@ def test_on_a_gpu(variant, name):
     from kgen.targets import newest_target
 
     target = newest_target(gpu(0).capability).name
-    print(f"greatest error {check(MLA, target, CALLS[name], variant, device=open_device('cuda')):.2%}")
+    print(f"greatest error {check(MLA, target, CALLS[name], variant, device=open_device('cuda')):.4f}")
