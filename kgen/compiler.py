@@ -1,16 +1,20 @@
 """The pipeline: spec, plan, kernel source, LLVM IR, assembly."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import hashlib
+import keyword
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from kgen import manifest
 from kgen.kinds import module_of
 from kgen.lang.ir import KernelIR
-from kgen.lang.llvm import compile_module
+from kgen.lang.llvm import compile_module, llvm_version, module_text
 from kgen.lang.lower import lower
-from kgen.lang.render import Source, built_in_templates
+from kgen.lang.render import Source, templates_in
+from kgen.plain_text import checked_plain_text
 from kgen.plan.model import Entry, Plan
 from kgen.spec.model import Kernel, Spec
+from kgen.spec.own_template import plain_vendor
 from kgen.targets import Target
 
 GENERATOR = "kgen"
@@ -26,30 +30,40 @@ class Compiled:
 def compile_spec(spec: Spec, schedule: str, target: Target) -> Compiled:
     plans = {kernel.name: plan(kernel, schedule, target) for kernel in spec.scheduled(schedule, target)}
     entries = _entries(spec, plans)
-    assembly = compile_entries(entries, target)
+    assembly, ir = _compile(entries, target)
     kernels = {name: planned.manifest for name, planned in plans.items()}
+    made_by = {"llvm": llvm_version(), "ir": hashlib.sha256(ir.encode()).hexdigest()[:16]} if ir else {}
     return Compiled(
         _heading(spec, entries, target) + assembly,
-        manifest.Manifest(GENERATOR, manifest.FORMAT, spec.path.name, schedule, target.name, kernels),
+        manifest.Manifest(GENERATOR, manifest.FORMAT, spec.path.name, schedule, target.name, kernels, **made_by),
     )
 
 
 def plan(kernel: Kernel, schedule: str, target: Target) -> Plan:
     planned: Plan = module_of(kernel.kind, "plan").plan(kernel, schedule, target)
-    return planned
+    return replace(planned, entries={name: replace(e, folders=kernel.templates) for name, e in planned.entries.items()})
 
 
 def render(entry: Entry, target: Target) -> Source:
-    context = {"name": "main", "params": entry.params, "plan": entry.plan, "target": target}
-    return built_in_templates().render(entry.template, context)
+    name = entry.name if entry.name.isidentifier() and not keyword.iskeyword(entry.name) else "main"
+    context = {"name": name, "params": entry.params, "plan": entry.plan, "target": target}
+    return templates_in(entry.folders).render(entry.template, context)
 
 
 def lower_entry(entry: Entry, target: Target) -> KernelIR:
     return lower(render(entry, target), entry.name, target)
 
 
-def compile_entries(entries: Iterable[Entry], target: Target) -> str:
-    return compile_module([lower_entry(entry, target) for entry in entries], target)
+def compile_entries(entries: Sequence[Entry], target: Target) -> str:
+    return _compile(entries, target)[0]
+
+
+def _compile(entries: Sequence[Entry], target: Target) -> tuple[str, str]:
+    """The assembly, and the LLVM IR that it came from, if any."""
+    if len(entries) == 1 and plain_vendor(entries[0].template):
+        return checked_plain_text(render(entries[0], target), entries[0], target), ""
+    kernels = [lower_entry(entry, target) for entry in entries]
+    return compile_module(kernels, target), module_text(kernels, target)
 
 
 def _entries(spec: Spec, plans: dict[str, Plan]) -> list[Entry]:
@@ -58,6 +72,9 @@ def _entries(spec: Spec, plans: dict[str, Plan]) -> list[Entry]:
         for name, entry in plans[kernel.name].entries.items() if kernel.name in plans else ():
             if entries.setdefault(name, entry) is not entry:
                 raise kernel.at.error(f"two kernels would both have an entry named `{name}`", "rename one")
+            if plain_vendor(entry.template) and len(plans) > 1:
+                problem = "a template in plain assembly is a whole listing, with no room for the spec's other kernels"
+                raise (kernel.at / "template").error(problem, "give this kernel a spec of its own")
     return list(entries.values())
 
 

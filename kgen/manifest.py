@@ -74,6 +74,8 @@ class Manifest(_Part, frozen=True):
     schedule: str
     target: str
     kernels: dict[str, Kernel]
+    llvm: str = ""  # The release that wrote the listing.
+    ir: str = ""  # A digest of what LLVM was given, which tells a new LLVM from a new kernel.
 
 
 @dataclass(frozen=True)

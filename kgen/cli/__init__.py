@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from kgen.cli import build, diff, inspect, run, validate
+from kgen.cli import build, diff, inspect, new, run, schema, specs, validate
 from kgen.errors import KgenError
 
 app = typer.Typer(
@@ -14,11 +14,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(new.new)
 app.command()(build.build)
 app.command()(validate.validate)
 app.command()(diff.diff)
 app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
 app.command()(inspect.inspect)
+app.command()(schema.schema)
+app.command()(specs.specs)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from kgen.errors import KgenError, Place
@@ -28,7 +29,7 @@ class _Worker:
         command = [sys.executable, "-P", str(Path(__file__).with_name("llvm_worker.py"))]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
 
-    def compile(self, *request: str) -> str:
+    def ask(self, *request: str) -> str:
         assert self._process.stdin and self._process.stdout
         try:
             pickle.dump(request, self._process.stdin)
@@ -57,6 +58,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # A forked child must not talk down its parent's pipes.
 
 
+def _ask(*request: str) -> str:
+    try:
+        worker = _idle.pop()
+    except IndexError:
+        worker = _Worker()
+    try:
+        answer = worker.ask(*request)
+    except BaseException:
+        worker.close()
+        raise
+    _idle.append(worker)
+    return answer
+
+
+@cache
+def llvm_version() -> str:
+    return _ask()
+
+
 def module_text(kernels: Sequence[KernelIR], target: Target) -> str:
     lines = [line for kernel in kernels for line in kernel.lines]
     return "\n".join([*lines, _AMD_MODULE_FLAGS if target.vendor == "amd" else ""])
@@ -71,17 +91,9 @@ def compile_module(kernels: Sequence[KernelIR], target: Target) -> str:
     if target.name == "gfx938":
         features += f",{gfx938.FEATURES}"
     try:
-        worker = _idle.pop()
-    except IndexError:
-        worker = _Worker()
-    try:
-        assembly = worker.compile(module_text(kernels, target), triple, target.base or target.name, features)
-    except BaseException as error:
-        worker.close()
-        if isinstance(error, _Failure):
-            raise _explain(str(error), kernels, target) from None
-        raise
-    _idle.append(worker)
+        assembly = _ask(module_text(kernels, target), triple, target.base or target.name, features)
+    except _Failure as failure:
+        raise _explain(str(failure), kernels, target) from None
     if target.name == "gfx938":
         return gfx938.finish(assembly, {kernel.name: kernel.threads for kernel in kernels})
     return assembly

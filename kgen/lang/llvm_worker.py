@@ -1,7 +1,7 @@
 """The process that LLVM runs in. LLVM ends its process on an error, so it may not share kgen's.
 
 It reads pickled requests from standard input and answers on standard output, until its parent goes away.
-It imports nothing of kgen, so that it starts quickly.
+An empty request asks for the version. It imports nothing of kgen, so that it starts quickly.
 """
 
 import pickle
@@ -39,7 +39,8 @@ def _serve() -> None:
     llvm.initialize_all_asmprinters()
     with suppress(EOFError):
         while True:
-            pickle.dump(_compile(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            request = pickle.load(sys.stdin.buffer)
+            pickle.dump(_compile(*request) if request else "{}.{}".format(*llvm.llvm_version_info), sys.stdout.buffer)
             sys.stdout.buffer.flush()
 
 

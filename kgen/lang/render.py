@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,12 @@ from jinja2.lexer import Token, TokenStream
 from jinja2.sandbox import SandboxedEnvironment
 
 from kgen.errors import KgenError, Place
+from kgen.spec.own_template import BESIDE_THE_SPEC, TemplateFolders
 
 _PACKAGE = Path(__file__).parent.parent
 BUILT_IN_TEMPLATES = (_PACKAGE / "templates", _PACKAGE.parent / "templates")  # Installed, and in a checkout.
 
+MAX_RENDERED = 16 << 20
 _MARK = "\0"
 
 
@@ -63,18 +65,51 @@ class _MarkLines(Extension):
                 yield token
 
 
-class _Loader(jinja2.FileSystemLoader):
-    def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, Any]:
-        text, file, is_current = super().get_source(environment, template)
-        return text.removesuffix("\n") + "\n", file, is_current  # A last line needs its mark too.
+class _Sandbox(SandboxedEnvironment):
+    """Jinja's sandbox lets one operator use up all memory."""
+
+    intercepted_binops = frozenset(["*", "**"])
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        sizes = [len(side) if isinstance(side, str | list | tuple) else 0 for side in (left, right)]
+        if operator == "**" and isinstance(left, int) and isinstance(right, int):
+            size = left.bit_length() * right
+        else:
+            size = sizes[0] * right if isinstance(right, int) else 0
+            size += sizes[1] * left if isinstance(left, int) else 0
+        if size > MAX_RENDERED:
+            raise OverflowError("this value is too large")
+        return super().call_binop(context, operator, left, right)
+
+
+class _Loader(jinja2.BaseLoader):
+    """`kgen/name` is always the built-in template, and `./name` is beside the spec."""
+
+    def __init__(self, folders: TemplateFolders | None) -> None:
+        first = [folders.first] if folders and folders.first else []
+        self._folders = {"kgen/": BUILT_IN_TEMPLATES, BESIDE_THE_SPEC: [folders.beside] if folders else []}
+        self._folders[""] = [*first, *BUILT_IN_TEMPLATES]
+        self.places: dict[str, list[Place]] = {}  # Each line, by the template's name and by its file's.
+
+    def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, None]:
+        prefix = next(prefix for prefix in self._folders if template.startswith(prefix))
+        parts = jinja2.loaders.split_template_path(template.removeprefix(prefix))
+        for path in (folder.joinpath(*parts) for folder in self._folders[prefix]):
+            # Nothing else can be read, so that a pull request cannot print a CI machine's files.
+            if path.is_file() and path.resolve().suffix == ".j2":
+                text = path.read_text(encoding="utf-8-sig").removesuffix("\n") + "\n"  # A last line is marked too.
+                lines = [Place(str(path), number, line) for number, line in enumerate(text.split("\n"), start=1)]
+                self.places[template] = self.places[str(path)] = lines
+                return text, str(path), None
+        raise jinja2.TemplateNotFound(template)
 
 
 class Templates:
     """The built-in templates, behind any folders of a user's own."""
 
-    def __init__(self, *folders: Path) -> None:
-        self._loader = _Loader([*folders, *BUILT_IN_TEMPLATES], encoding="utf-8-sig")
-        self._environment = SandboxedEnvironment(
+    def __init__(self, folders: TemplateFolders | None) -> None:
+        self._loader = _Loader(folders)
+        self._environment = _Sandbox(
             loader=self._loader,
             extensions=[_MarkLines],
             undefined=jinja2.StrictUndefined,
@@ -83,19 +118,22 @@ class Templates:
             keep_trailing_newline=True,
             auto_reload=False,
         )
-        self._places = lru_cache(maxsize=None)(self._read_places)
 
     def render(self, name: str, context: Mapping[str, Any]) -> Source:
         try:
-            marked = self._environment.get_template(name).render(context)
+            pieces, size = [], 0
+            for piece in self._environment.get_template(name).generate(context):
+                pieces.append(piece)
+                if (size := size + len(piece)) > MAX_RENDERED:
+                    raise OverflowError(f"this template renders more than {MAX_RENDERED >> 20} MB")
         except jinja2.TemplateSyntaxError as error:
             raise KgenError(str(error.message), self._place(error.name or name, error.lineno)) from None
         except Exception as error:  # A template's expressions can raise anything.
             problem = (
                 f"there is no template `{error.name}`" if isinstance(error, jinja2.TemplateNotFound) else str(error)
             )
-            raise KgenError(problem, self._failing_place(error)) from None
-        return self._unmark(marked, name)
+            raise KgenError(problem, self._failing_place(error, name)) from None
+        return self._unmark("".join(pieces), name)
 
     def _unmark(self, marked: str, name: str) -> Source:
         lines: list[str] = []
@@ -105,29 +143,30 @@ class Templates:
             lines.append(text)
             if mark:
                 # The lines of a value that spans several belong to the template line that ends them.
-                number, _, template = mark.partition(":")
+                number, _, template = mark.partition(_MARK)[0].partition(":")
                 places += [self._place(template, int(number))] * (len(lines) - len(places))
         places += [Place(self._place(name, 1).file)] * (len(lines) - len(places))
         return Source("\n".join(lines), tuple(places))
 
-    def _read_places(self, template: str) -> list[Place]:
-        text, file, _ = self._loader.get_source(self._environment, template)
-        return [Place(file, number, line) for number, line in enumerate(text.split("\n"), start=1)]
-
     def _place(self, template: str, line: int) -> Place:
-        places = self._places(template)
+        places = self._loader.places[template]
         return places[min(line, len(places)) - 1]
 
-    def _failing_place(self, error: Exception) -> Place | None:
+    def _failing_place(self, error: Exception, name: str) -> Place:
         """Jinja rewrites tracebacks so that their frames name template files and lines."""
-        folders = [Path(folder) for folder in self._loader.searchpath]
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
-            for folder in folders:
-                if Path(frame.filename).is_relative_to(folder) and frame.lineno:
-                    return self._place(Path(frame.filename).relative_to(folder).as_posix(), frame.lineno)
-        return None
+            if frame.filename in self._loader.places and frame.lineno:
+                return self._place(frame.filename, frame.lineno)
+        return Place(self._place(name, 1).file if name in self._loader.places else name)
 
 
-@cache
-def built_in_templates() -> Templates:
-    return Templates()
+@lru_cache(maxsize=16)
+def templates_in(folders: TemplateFolders | None) -> Templates:
+    """Jinja takes longer to compile a template than to render it."""
+    return Templates(folders)
+
+
+def starters(kind: str) -> dict[str, str]:
+    """The files that `kgen new` copies, by their suffixes."""
+    files = (file for folder in BUILT_IN_TEMPLATES for file in sorted(folder.glob(f"new/{kind}.*"), reverse=True))
+    return {file.suffix: file.read_text() for file in files}

@@ -11,6 +11,7 @@ from kgen.formula import evaluate, is_constant
 from kgen.shapes import volume
 from kgen.spec.graph import Array
 from kgen.spec.indexing import Requirement
+from kgen.spec.own_template import TemplateFolders
 from kgen.spec.schema import ScheduleTable
 from kgen.spec.signature import Signature
 from kgen.targets import Target
@@ -24,6 +25,7 @@ class Entry:
     template: str
     params: str  # Its parameter list, in the kernel language.
     plan: Mapping[str, Any]  # What the template spells out.
+    folders: TemplateFolders | None = None  # Where to look for it, besides the built-in templates.
 
 
 @dataclass(frozen=True)

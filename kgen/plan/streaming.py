@@ -3,8 +3,9 @@
 from kgen import manifest
 from kgen.plan.drop_in import plan_drop_in
 from kgen.plan.elementwise import plan_elementwise
-from kgen.plan.model import Plan, Planning
 from kgen.plan.layout import Layout
+from kgen.plan.model import Plan, Planning
+from kgen.plan.own_template import plan_own_template
 from kgen.plan.resident import resident_variants
 from kgen.plan.stages import Nest, cut, rounds_of, values_of
 from kgen.plan.streamed import split_variant, streamed_variant
@@ -17,6 +18,8 @@ def plan(kernel: StreamingKernel, schedule: str, target: Target) -> Plan:
     if schedule == "drop-in" and kernel.drop_in:
         return plan_drop_in(kernel.drop_in, target)
     planning = Planning(kernel.name, kernel.signature, target, kernel.requirements, kernel.schedule)
+    if kernel.template:
+        return plan_own_template(planning, kernel.template)
     stages, temporaries = cut(kernel.computation.stores)
     planned = []
     for number, nests in enumerate(stages):

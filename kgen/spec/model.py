@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kgen.spec.indexing import Requirement
+from kgen.spec.own_template import TemplateFolders
 from kgen.spec.schema import ReferenceTable
 from kgen.spec.signature import Signature
 from kgen.spec.source import At
@@ -22,6 +23,7 @@ class Kernel:
     replaces: tuple[str, ...] = ()  # The entries of its drop-in.
     faults: tuple[str, ...] = ()  # Those known of the old kernels.
     at: At
+    templates: TemplateFolders | None = None  # If the spec has any of its own.
 
     def has(self, schedule: str, target: Target | None = None) -> bool:
         """Whether it has this schedule: for `target`, or else for any. One with no outputs is only a drop-in."""

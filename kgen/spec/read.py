@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from kgen.errors import KgenError, Place
 from kgen.kinds import DEFAULT_KIND, KINDS, module_of
 from kgen.spec.model import Kernel, Spec
+from kgen.spec.own_template import read_folders
 from kgen.spec.schema import ReferenceTable, SpecTable
 from kgen.spec.signature import check_name
 from kgen.spec.source import At, SpecFile
@@ -44,6 +46,9 @@ def read_spec(path: Path) -> Spec:
     kernels = [
         kernel for name, content in table.kernel.items() for kernel in _kernels(name, content, root / "kernel" / name)
     ]
+    if table.templates is not None or any("template" in content for content in table.kernel.values()):
+        folders = read_folders(table.templates, root / "templates")
+        kernels = [replace(kernel, templates=folders) for kernel in kernels]
     _check_unique((kernel.name, kernel.at) for kernel in kernels)
     _check_unique((entry, kernel.at / "drop_in" / "entry") for kernel in kernels for entry in kernel.replaces)
     targets = tuple(TARGETS[name] for name in dict.fromkeys(table.targets))

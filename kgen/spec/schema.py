@@ -11,6 +11,7 @@ class SpecTable(Struct):
     kernel: dict[str, Any]
     targets: list[str] = []
     reference: Any = None
+    templates: str | None = None
 
 
 class ReferenceTable(Struct, frozen=True):
@@ -26,6 +27,7 @@ class KernelTable(Struct):
     dims: dict[str, str] = {}
     types: dict[str, Annotated[list[str], Meta(min_length=1)]] = {}
     schedule: Any = {}
+    template: Any = None
     drop_in: Any = None
 
 
@@ -34,6 +36,17 @@ class ScheduleTable(Struct, frozen=True):
 
     threads: Annotated[int, Meta(ge=64, le=1024)] | None = None
     tiles: Annotated[int, Meta(ge=1, le=16)] | None = None
+
+
+class TemplateTable(Struct, frozen=True):
+    """A kernel's own template, and its launch."""
+
+    file: str | Annotated[list[str], Meta(min_length=1)]
+    grid: Annotated[list[str | int], Meta(min_length=1, max_length=3)]
+    block: Annotated[list[str | int], Meta(min_length=1, max_length=3)]
+    shared_bytes: str | int = 0
+    requires: list[str] = []
+    constants: dict[str, int] = {}
 
 
 class DropInTable(Struct):
@@ -46,4 +59,5 @@ class DropInTable(Struct):
     compute: str = ""
     adds_into: list[str] = []
     ulp: Annotated[int, Meta(ge=0)] = 0
+    fast_math: bool = False
     faults: list[str] = []

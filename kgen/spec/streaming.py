@@ -7,6 +7,7 @@ from functools import partial
 from kgen.spec.compute import Computation, ComputeReader, Statement, Text
 from kgen.spec.drop_in import DropIn, read_drop_in
 from kgen.spec.model import Kernel
+from kgen.spec.own_template import OwnTemplate, read_own_template
 from kgen.spec.schema import DropInTable, KernelTable, ScheduleTable
 from kgen.spec.signature import SignatureReader, type_choices
 from kgen.spec.source import At
@@ -16,6 +17,7 @@ from kgen.spec.source import At
 class StreamingKernel(Kernel):
     computation: Computation
     schedule: ScheduleTable
+    template: OwnTemplate | None
     drop_in: DropIn | None
 
 
@@ -27,6 +29,7 @@ def read_kernels(name: str, content: object, at: At) -> Iterator[StreamingKernel
     schedule = (at / "schedule").read(table.schedule, ScheduleTable)
     if schedule.threads and schedule.threads.bit_count() != 1:
         raise (at / "schedule" / "threads").error("`threads` must be a power of two", "try 128 or 256")
+    own = table.template is not None
     text = Text(table.compute, at / "compute")
     statements = [Statement(node, text) for node in text.statements]
 
@@ -44,6 +47,7 @@ def read_kernels(name: str, content: object, at: At) -> Iterator[StreamingKernel
             at=at,
             computation=computation,
             schedule=schedule,
+            template=read_own_template(table.template, at / "template", computation.signature) if own else None,
             drop_in=read_drop_in(old, at / "drop_in", statements, computation.signature.sizes, read) if old else None,
         )
 

@@ -13,6 +13,7 @@ from kgen.lang.llvm import compile_module
 from kgen.lang.lower import lower
 from kgen.lang.render import Templates
 from kgen.listing.read import parse_listing
+from kgen.spec.own_template import TemplateFolders
 from kgen.targets import TARGETS
 from tests.support import ROOT
 
@@ -32,7 +33,12 @@ def run(request, tmp_path):
         )
         target = TARGETS[request.param]
         assembly = compile_module(
-            [lower(Templates(tmp_path).render("main.j2", {"target": target}), "main", target)], target
+            [
+                lower(
+                    Templates(TemplateFolders(tmp_path, tmp_path)).render("main.j2", {"target": target}), "main", target
+                )
+            ],
+            target,
         )
         step = Step(
             "main", (1, 1, 1), (THREADS, 1, 1), (Pointer("x"), Pointer("y"), *[argument] * bool(extra)), shared_bytes

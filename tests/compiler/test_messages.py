@@ -11,6 +11,7 @@ from kgen.kinds import SCHEDULES
 from kgen.lang.llvm import compile_module
 from kgen.lang.lower import lower
 from kgen.lang.render import Templates
+from kgen.spec.own_template import TemplateFolders
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS
 from tests.support import ROOT
@@ -34,7 +35,10 @@ def compile_template(text):
     Path("main.j2").write_text(main)
     Path("included.j2").write_text(included)
     target = TARGETS["gfx942" if "{# amd #}" in text else "sm_80"]
-    compile_module([lower(Templates(Path()).render("main.j2", {"target": target}), "main", target)], target)
+    compile_module(
+        [lower(Templates(TemplateFolders(Path(), Path())).render("main.j2", {"target": target}), "main", target)],
+        target,
+    )
 
 
 COMPILERS = {"spec_errors.txt": compile_spec, "template_errors.txt": compile_template}
