@@ -8,6 +8,7 @@ import numpy as np
 
 from kgen.check import bounds
 from kgen.check.bounds import Bounded, Values
+from kgen.check.fast_math import flushed
 from kgen.dtypes import DTYPES
 from kgen.shapes import Dim, Poly
 from kgen.spec import graph
@@ -21,12 +22,14 @@ def answer(
     sizes: Mapping[str, int],
     variants: Mapping[str, str] | None = None,
     serial: bool = False,
+    fast_math: bool = False,
 ) -> dict[str, Bounded]:
     """Each output, with how far a correct kernel may be from it.
 
     A drop-in may have other `variants` of functions, and may take its sums one term after another, `serial`.
+    The kernel that it replaces may flush denormals, with `fast_math`.
     """
-    evaluation = _Evaluation(computation, inputs, sizes, variants or {}, serial)
+    evaluation = _Evaluation(computation, inputs, sizes, variants or {}, serial, fast_math)
     outputs = {}
     for name, array in computation.signature.outputs.items():
         shape = [dim.size.evaluate(sizes) for dim in array.shape]
@@ -52,8 +55,9 @@ class _Evaluation:
         sizes: Mapping[str, int],
         variants: Mapping[str, str],
         serial: bool,
+        fast_math: bool,
     ) -> None:
-        self._inputs, self._variants, self._serial = inputs, variants, serial
+        self._inputs, self._variants, self._serial, self._fast_math = inputs, variants, serial, fast_math
         nodes = graph.walk(store.value for store in computation.stores)
         self._dims = graph.union([*(node.dims for node in nodes), *(store.dims for store in computation.stores)])
         self._extents = {dim: dim.size.evaluate(sizes) for dim in self._dims}
@@ -79,7 +83,11 @@ class _Evaluation:
     def of(self, root: graph.Node) -> Bounded:
         for node in graph.walk([root]):
             if node not in self._known:
-                self._known[node] = self._evaluate(node, [self._known[operand] for operand in node.operands])
+                operands = [self._known[operand] for operand in node.operands]
+                self._known[node] = self._evaluate(node, operands)
+                if self._fast_math and node.dtype == "f32":
+                    factors = operands if isinstance(node, graph.Apply) else []
+                    self._known[node] = flushed(self._known[node], factors)
         return self._known[root]
 
     def _evaluate(self, node: graph.Node, operands: list[Bounded]) -> Bounded:

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from kgen import manifest
 from kgen.check.distances import too_close
 from kgen.check.supplied import Facts, Supplied, SuppliedFile, SuppliedRecord
+from kgen.check.tolerance import try_each
 from kgen.check.trials import Trial
 from kgen.check.verdict import Failure, NotRun, OtherInterface, Results, Verdict, run
 from kgen.device import Device
@@ -69,13 +70,14 @@ def check_drop_in(
         for problem in too_close(listing.kernels[entry], supplied.distances):
             raise Failure(problem)
     portable = bool(facts and is_portable(facts, listing))
-    count = 0
-    for trial in checker.drop_in_trials(entry, "record" if isinstance(supplied, SuppliedRecord) else scope):
+
+    def check(trial: Trial) -> None:
         results = run(trial, listing, device)
         checker.judge_drop_in(trial, results)
         if supplied and trial.compared:
             checker.compare_drop_in(trial, results, supplied.results(entry, trial, device), portable)
-        count += 1
+
+    count = try_each(checker.drop_in_trials(entry, "record" if isinstance(supplied, SuppliedRecord) else scope), check)
     if not count:
         raise NotRun("no sizes were found that its launch accepts")
     return Verdict("passed", checker.closeness(portable) if supplied else "matches the answer", trials=count)

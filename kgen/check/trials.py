@@ -27,7 +27,7 @@ _LONG = (
 _INTEGERS = (0, 1, 2, 3, 4, 7, 8, 37)
 _DRAWS = 400
 _SLIM = (1, 2, 3, 4, 4, 8)
-_SLIM_DRAWS = 160
+_SLIM_DRAWS = 300
 _SLIM_ELEMENTS = 12_000
 _FEW_THREADS = 8192
 _MOST_ELEMENTS = 1 << 24
@@ -130,15 +130,15 @@ class Trials:
 
     @cached_property
     def _slim_draws(self) -> list[dict[str, int]]:
-        """One size is anything up to a few thousand, and the others are next to nothing."""
+        """One size is anything up to a few thousand, or two are up to a few hundred; the others are next to nothing."""
         names, dice = self._signature.sizes, Dice(f"{self._seed} slim")
         draws = []
         for _ in range(_SLIM_DRAWS if names else 0):
-            power, step = 1 << dice.choice(range(1, 13)), dice.choice((1, 8))
-            length = -(-dice.choice(range(power // 2, power + 1)) // step) * step
-            draws.append(
-                self._aligned({name: dice.choice(_SLIM) for name in names} | {dice.choice(names): length}, dice)
-            )
+            sizes = {name: dice.choice(_SLIM) for name in names}
+            for bits in dice.choice(((12,), (7, 9))):
+                power, step = 2 << dice.choice(range(bits)), dice.choice((1, 8))
+                sizes[dice.choice(names)] = -(-dice.choice(range(power // 2, power + 1)) // step) * step
+            draws.append(self._aligned(sizes, dice))
         return [values for values in draws if self._is_allowed(values, _SLIM_ELEMENTS)]
 
     def _edges(

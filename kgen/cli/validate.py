@@ -20,7 +20,7 @@ def validate(
 ) -> None:
     """Run the generated assembly against the float64 answer and against the supplied kernels."""
     from kgen import validate as validation
-    from kgen.check.supplied import open_supplied
+    from kgen.check.supplied import open_supplied, unpinned
     from kgen.cli import validate_report as report
     from kgen.spec.read import read_specs
     from kgen.targets import find_target
@@ -33,6 +33,8 @@ def validate(
     for spec in whole if record else ():
         if spec.reference and spec.reference.sha256:
             print("wrote", validation.write_record(spec, references))
+        elif spec.reference:
+            raise unpinned(spec)
     wanted = validation.chosen_kernels(whole, kernels or ())
     supplied = {spec.path: open_supplied(spec, references) for spec in wanted if spec.scheduled("drop-in")}
     say_once(report.notes(wanted, supplied))
