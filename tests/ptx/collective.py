@@ -178,6 +178,9 @@ def warpgroup():
     for n in (8, 24, 128):
         yield product(f"n={n}", n=n, blocks=1)
     yield product("overwriting", keeps=0)
+    # With no accumulator, tiny products set the alignment.
+    for types in ("f32.bf16.bf16", "f32.tf32.tf32", "f16.f16.f16"):
+        yield product("overwriting with tiny products", types, n=128, keeps=0, blocks=3)
     for signs in ("-1, 1", "1, -1", "-1, -1"):
         yield product(f"signs {signs}", signs=signs)
     for swizzle, transposes in itertools.product((0, 32, 64, 128), ((0, 0), (1, 1), (0, 1))):
