@@ -64,6 +64,7 @@ class ArgumentError(KgenError, TypeError, ValueError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """A remedy for an unknown word: the nearest known one, or else all of them."""
     choices = sorted(known)
-    if nearest := difflib.get_close_matches(word, choices, n=1):
+    in_other_case = [choice for choice in choices if choice.lower() == word.lower()]
+    if nearest := in_other_case or difflib.get_close_matches(word, choices, n=1):
         return f"did you mean `{nearest[0]}`?"
     return f"choose from {', '.join(choices)}" if 0 < len(choices) <= MAX_CHOICES_SHOWN else ""

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `kgen --help` is quick."""
 
+import io
 import sys
 
 import typer
@@ -25,6 +26,8 @@ app.command()(specs.specs)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path may hold what the locale cannot spell.
     try:
         app(prog_name="kgen")
     except (KgenError, OSError) as error:

@@ -18,6 +18,7 @@ from kgen.spec.signature import Signature, name_problem
 from kgen.spec.source import At
 
 MAX_DEPTH = 200
+MAX_CHARACTERS = 50_000
 CALLABLE = (*FUNCTIONS, *REDUCTIONS, *ELEMENT_TYPES, "index", "size", "split", "concat")
 
 
@@ -25,6 +26,8 @@ class Text:
     """The statements of one `compute` string."""
 
     def __init__(self, text: str, at: At) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise at.error(f"`compute` may have at most {MAX_CHARACTERS:,} characters", "split the kernel")
         self.at = at
         # No statement has a body, so indentation means nothing.
         self.lines = [line.strip() for line in text.split("\n")]

@@ -14,6 +14,8 @@ from kgen.spec.signature import check_name
 from kgen.spec.source import At, SpecFile
 from kgen.targets import TARGETS
 
+MAX_KERNELS = 1000
+
 
 def read_specs(paths: Iterable[Path]) -> list[Spec]:
     """Files, and the `.toml` files in folders."""
@@ -41,6 +43,8 @@ def read_spec(path: Path) -> Spec:
     if not file.content.get("kernel") and set(file.content) <= set(SpecTable.__struct_fields__):
         raise root.error("this spec has no kernel", "add a table such as `[kernel.name]`")
     table = root.read(file.content, SpecTable)
+    if len(table.kernel) > MAX_KERNELS:
+        raise KgenError(f"a spec may have at most {MAX_KERNELS:,} kernels", Place(str(path)), "split it")
     for index, name in enumerate(table.targets):
         (root / "targets" / index).check_choice(name, TARGETS, "target")
     kernels = [

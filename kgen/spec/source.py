@@ -25,6 +25,8 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+# `tomllib` takes quadratic time over the parts of a dotted key.
+_ENDLESS_KEY = re.compile(r"^(?:[^.\n=\#]*+\.){200}", re.MULTILINE)
 _TYPE_WORDS = {
     "str": "a string",
     "int": "an integer",
@@ -41,6 +43,8 @@ class SpecFile:
             if path.stat().st_size > MAX_SPEC_BYTES:
                 raise KgenError(f"a spec may have at most {MAX_SPEC_BYTES >> 20} MB", Place(str(path)), "split it")
             self.text = path.read_text(encoding="utf-8-sig")
+            if endless := _ENDLESS_KEY.search(self.text):
+                raise KgenError("this TOML nests too deeply", Place(str(path), self.place(endless.start(), 1).line))
             self.content = tomllib.loads(self.text)
         except OSError as error:
             raise KgenError(f"cannot read this spec: {error.strerror}", Place(str(path))) from None
