@@ -81,13 +81,16 @@ def test_every_finite_byte_has_its_ocp_value(load, target):
     np.testing.assert_allclose(lse.ravel(), codes.astype(np.float64) ** 2, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("target", "reads_as"), [("sm_80", 480), ("gfx942", 480), ("sm_89", np.nan), ("gfx950", np.nan)]
-)
-def test_a_nan_among_the_keys(load, target, reads_as):
-    cache, q = np.full((1, 64, 1, 64), np.nan, PROBLEM.q.dtype), np.ones((1, 1, 1, 64), PROBLEM.q.dtype)
-    out, _ = load(spec_text(key_width=64, values="slice"), target).decode(q, cache, np.int32([[0]]), np.int32([1]))
-    np.testing.assert_array_equal(out.astype(np.float64), reads_as)
+@pytest.mark.parametrize("target", ["sm_80", "sm_89", "gfx942", "gfx950"])
+def test_every_byte_keeps_its_value_and_a_nan_spreads(load, target):
+    """Each request has one key, which is then its output: four of finite bytes, and two with a NaN."""
+    every = np.arange(256, dtype=np.uint8).reshape(4, 64)
+    keys = np.concatenate([np.where(every % 128 == 127, 0, every), every[1::2]]).view(PROBLEM.q.dtype)
+    cache, q = np.broadcast_to(keys[:, None, None], (6, 64, 1, 64)), np.zeros((6, 1, 1, 64), keys.dtype)
+    pages, lengths = np.arange(6, dtype=np.int32)[:, None], np.ones(6, np.int32)
+    out, _ = load(spec_text(key_width=64, values="slice"), target).decode(q, cache, pages, lengths)
+    np.testing.assert_array_equal(out[:4, 0, 0].astype(np.float64), keys[:4].astype(np.float64))
+    assert np.isnan(out[4:].astype(np.float64)).all()
 
 
 def test_grouped_queries():
