@@ -4,6 +4,7 @@ Users keep records of a supplied kernel's results on a drop-in's smallest trials
 """
 
 import math
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -106,7 +107,7 @@ class Trials:
         for _ in range(_DRAWS):
             values = {name: dice.choice(_SMALL) for name in signature.sizes}
             for name in [dice.choice(signature.sizes) for _ in range(dice.choice((1, 1, 2))) if values]:
-                fitting = [size for size in _LONG if self._largest(values | {name: size}) <= budget]
+                fitting = self._fitting(values, name, budget)
                 values[name] = dice.choice(fitting[-dice.choice((4, len(_LONG))) :] or [1])
             if values and dice.choice(range(20)) == 0:
                 values[dice.choice(signature.sizes)] = 0
@@ -116,6 +117,9 @@ class Trials:
             if self._is_allowed(values, budget):
                 draws.append(values)
         return draws
+
+    def _fitting(self, values: dict[str, int], name: str, elements: int) -> Sequence[int]:
+        return _LONG[: bisect(_LONG, elements, key=lambda size: self._largest(values | {name: size}))]
 
     def _is_allowed(self, values: Mapping[str, int], elements: int) -> bool:
         return (
