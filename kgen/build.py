@@ -10,6 +10,8 @@ from kgen.errors import KgenError, Place
 from kgen.jsontext import json_text
 from kgen.kinds import SCHEDULES
 from kgen.parallel import in_processes
+from kgen.ship import binary
+from kgen.ship.header import header
 from kgen.spec.model import Spec
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS, Target
@@ -24,6 +26,21 @@ class Unit:
     spec: Spec
     schedule: str
     target: Target
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What to make of each listing, besides its manifest."""
+
+    header: bool = False
+    binary: bool = False
+
+    def need_assembler(self, target: Target) -> bool:
+        """CUDA's driver loads PTX, but HIP loads only machine code, so that is what an AMD header embeds."""
+        return self.binary or (self.header and target.vendor == "amd" and binary.has_assembler(target))
+
+
+_NO_EXTRAS = Extras()
 
 
 def units_of(specs: Sequence[Spec], targets: Sequence[Target]) -> list[Unit]:
@@ -42,37 +59,43 @@ def units_of(specs: Sequence[Spec], targets: Sequence[Target]) -> list[Unit]:
 
 
 def plan_changes(
-    specs: Sequence[Spec], targets: Sequence[Target], folder: Path
+    specs: Sequence[Spec], targets: Sequence[Target], folder: Path, extras: Extras = _NO_EXTRAS
 ) -> tuple[list[Path], list[output.Change]]:
     """Every file that the specs make, and how the folder differs from that. Nothing is written."""
     units = units_of(specs, targets)
+    for target in filter(extras.need_assembler, dict.fromkeys(unit.target for unit in units)):
+        binary.commands(target)  # A missing tool is reported before the slow work.
     if sum(len(unit.spec.kernels) for unit in units) < _WORTH_PROCESSES or len(units) == 1:
-        built = [_files(unit) for unit in units]
+        built = [_files(unit, extras) for unit in units]
     else:
-        jobs = [(unit.spec.path, unit.schedule, unit.target) for unit in units]
+        jobs = [(unit.spec.path, unit.schedule, unit.target, extras) for unit in units]
         finished = dict(in_processes(_files_of_job, jobs))
         built = [finished[job] for job in jobs]
-    wanted = {folder / path: text for files in built for path, text in files.items()}
+    wanted = {folder / path: content for files in built for path, content in files.items()}
     replaced = [
         (folder / spec.name / schedule / target.name).with_suffix(suffix)
         for spec in specs
         for schedule in SCHEDULES
         for target in targets or TARGETS.values()
-        for suffix in (target.suffix, ".json")
+        for suffix in (target.suffix, ".json", ".h", binary.suffix(target))
     ]
     return list(wanted), output.changes(wanted, replaced)
 
 
-def _files(unit: Unit) -> dict[Path, str]:
-    compiled = compile_spec(unit.spec, unit.schedule, unit.target)
-    stem = Path(unit.spec.name, unit.schedule, unit.target.name)
-    return {
-        stem.with_suffix(unit.target.suffix): compiled.assembly,
-        stem.with_suffix(".json"): json_text(compiled.manifest),
-    }
+def _files(unit: Unit, extras: Extras) -> dict[Path, str | bytes]:
+    target, compiled = unit.target, compile_spec(unit.spec, unit.schedule, unit.target)
+    files: dict[str, str | bytes] = {target.suffix: compiled.assembly, ".json": json_text(compiled.manifest)}
+    code = None
+    if extras.need_assembler(target):
+        code = binary.assemble(compiled.assembly, target, Place(str(unit.spec.path)))
+        if extras.binary:
+            files[binary.suffix(target)] = code
+    if extras.header:
+        files[".h"] = header(compiled.manifest, compiled.assembly.encode() if target.vendor == "nvidia" else code)
+    return {Path(unit.spec.name, unit.schedule, target.name + suffix): content for suffix, content in files.items()}
 
 
-def _files_of_job(job: tuple[Path, str, Target]) -> dict[Path, str]:
+def _files_of_job(job: tuple[Path, str, Target, Extras]) -> dict[Path, str | bytes]:
     """A spec's graph is interned, so another process reads the spec for itself."""
-    path, schedule, target = job
-    return _files(Unit(read_spec(path), schedule, target))
+    path, schedule, target, extras = job
+    return _files(Unit(read_spec(path), schedule, target), extras)

@@ -1,0 +1,42 @@
+#include <cuda.h>
+
+static inline const char *kgen_cuda_error(CUresult status) {
+    const char *name = NULL;
+    if (status == CUDA_SUCCESS) return NULL;
+    return cuGetErrorName(status, &name) == CUDA_SUCCESS ? name : "CUDA_ERROR_UNKNOWN";
+}
+
+// A kernel gets much dynamic shared memory only if it has asked. Asking for all of it, once, lets threads share it.
+static inline CUresult kgen_cuda_allow_shared(CUfunction function) {
+    CUdevice device = 0;
+    int limit = 0, fixed = 0;
+    CUresult status = cuCtxGetDevice(&device);
+    if (!status) status = cuDeviceGetAttribute(&limit, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device);
+    if (!status) status = cuFuncGetAttribute(&fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
+    if (status || limit <= 48 * 1024) return status;  // Before sm_70 there is no more to ask for.
+    return cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, limit - fixed);
+}
+
+static inline const char *kgen_cuda_load(CUmodule *module, const void *code) {
+    return kgen_cuda_error(cuModuleLoadData(module, code));
+}
+
+static inline const char *kgen_cuda_find(CUmodule module, const kgen_entry *entry, void **found) {
+    CUfunction function = NULL;
+    CUresult status = cuModuleGetFunction(&function, module, entry->name);
+    if (!status && entry->has_dynamic_shared) status = kgen_cuda_allow_shared(function);
+    *found = function;
+    return kgen_cuda_error(status);
+}
+
+static inline void kgen_cuda_unload(CUmodule module) { (void)cuModuleUnload(module); }
+
+static inline void kgen_cuda_launch(kgen_call *call, int entry, const kgen_geometry *g, char *values, size_t size) {
+    const int64_t largest_grid[] = {INT32_MAX, 65535, 65535};
+    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, values, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+    if (!kgen_is_due(call, g, largest_grid)) return;
+    call->error = kgen_cuda_error(cuLaunchKernel(
+        (CUfunction)call->functions[entry], (unsigned)g->grid[0], (unsigned)g->grid[1], (unsigned)g->grid[2],
+        (unsigned)g->block[0], (unsigned)g->block[1], (unsigned)g->block[2], (unsigned)g->shared_bytes,
+        (CUstream)call->stream, NULL, extra));
+}
