@@ -110,11 +110,11 @@ def time_entry(spec: Spec, kernel: Kernel, sizes: Sizes, ptx: str) -> float:
     """A supplied kernel or its drop-in, launched as the manifest says."""
     names = list(kernel.signature.inputs | kernel.signature.outputs)
     (launch,) = manifest.schedule(compiler.plan(kernel, "drop-in", spec.targets[0]).manifest, sizes).launches
-    launcher = GpuRunner(0).launcher(gpu(0).function(ptx, launch.entry), launch)
+    launcher = GpuRunner(0).launcher(gpu(0).function(ptx, launch.entry), launch, names)
 
     def call(*values: Any) -> None:
-        addresses = (value.data_ptr() if torch.is_tensor(value) else value for value in values)
-        launcher(dict(zip(names, addresses, strict=True)), torch.cuda.current_stream().cuda_stream)
+        addresses = [value.data_ptr() if torch.is_tensor(value) else value for value in values]
+        launcher(addresses, torch.cuda.current_stream().cuda_stream)
 
     sets = input_sets(partial(make_arrays, kernel, sizes, names), bytes_moved(kernel, sizes))
     first = microseconds(call, sets[:1], calls=1, budget_ms=0)

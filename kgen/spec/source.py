@@ -26,7 +26,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 # `tomllib` takes quadratic time over the parts of a dotted key.
-_ENDLESS_KEY = re.compile(r"^(?:[^.\n=\#]*+\.){200}", re.MULTILINE)
+_ENDLESS_KEY = re.compile(r"^(?:[^.,\n=\#]*+\.){200}", re.MULTILINE)
 _TYPE_WORDS = {
     "str": "a string",
     "int": "an integer",
