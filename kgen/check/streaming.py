@@ -1,5 +1,6 @@
 """Checks a kernel of the kinds `elementwise`, `reduction` and `gates`."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -10,8 +11,9 @@ from kgen.check.answer import answer
 from kgen.check.bounds import Bounded
 from kgen.check.checker import Scope
 from kgen.check.data import FLAVOURS, ORDINARY
+from kgen.check.tolerance import NearMiss, ulps_apart, worth_allowing
 from kgen.check.trials import Effort, Trial, Trials
-from kgen.check.verdict import Results, hold_to_answer, require, same_bits
+from kgen.check.verdict import Failure, Results, hold_to_answer, require
 from kgen.dtypes import is_float
 from kgen.shapes import volume
 from kgen.spec.compute import Computation
@@ -77,31 +79,50 @@ class Checker:
 
     def compare_drop_in(self, trial: Trial, ours: Results, theirs: Results, portable: bool) -> None:
         old = self._old
-        rounding = self._answer(trial, overridden=True) if old.adds_into or not portable else {}
-        for name, array in old.computation.signature.arrays.items():
-            agrees = same_bits(ours[name], theirs[name])
-            with np.errstate(all="ignore"):
-                supplied = Bounded.exact(theirs[name])
-                if name in rounding and (name in old.adds_into or not portable):
-                    agrees = agrees | supplied.widened(2 * rounding[name].error).admits(ours[name])
-                if old.ulp and is_float(array.dtype):
-                    slack = old.ulp * bounds.ulp(supplied.value, array.dtype)
-                    agrees = agrees | supplied.widened(slack).admits(ours[name])
-            require(trial, name, agrees, ours[name], theirs[name], "the supplied kernel gives")
+        arrays = old.computation.signature.arrays
+
+        def apart(fast_math: bool) -> dict[str, bounds.Values]:
+            allowed = self._allowances(trial, portable, fast_math)
+            return {
+                name: ulps_apart(ours[name], theirs[name], arrays[name].dtype, allowed.get(name)) for name in arrays
+            }
+
+        def needed(ulps: Mapping[str, bounds.Values]) -> float:
+            return max(worth_allowing(ulps[name], arrays[name].dtype) for name in arrays)
+
+        ulps = apart(old.fast_math)
+        try:
+            for name in arrays:
+                require(trial, name, ulps[name] <= old.ulp, ours[name], theirs[name], "the supplied kernel gives")
+        except Failure as failure:
+            as_it_stands, with_fast_math = needed(ulps), needed(apart(fast_math=True))
+            if with_fast_math == math.inf:
+                raise
+            raise NearMiss(failure, as_it_stands, max(with_fast_math, old.ulp)) from None
+
+    def _allowances(self, trial: Trial, portable: bool, fast_math: bool) -> dict[str, bounds.Values]:
+        """For the outputs that the two kernels may round differently, how far apart that can put them."""
+        old = self._old
+        names = old.computation.signature.outputs if fast_math or not portable else old.adds_into
+        rounding = self._answer(trial, overridden=True, fast_math=fast_math) if names else {}
+        with np.errstate(over="ignore"):
+            return {name: 2 * rounding[name].error for name in names}
 
     def closeness(self, portable: bool) -> str:
-        if not portable:
-            return "within the functions' accuracy"
-        if self._old.adds_into:
-            return "within a sum's rounding"
-        return f"within {self._old.ulp} ulp" if self._old.ulp else "same bits"
-
-    def _answer(self, trial: Trial, overridden: bool) -> dict[str, Bounded]:
         old = self._old
-        computation = old.computation if overridden else old.base
-        outputs = answer(
-            computation, trial.inputs, trial.sizes, old.functions if overridden else None, serial=overridden
-        )
+        if old.fast_math:
+            rounding = "fast math's rounding"
+        elif not portable:
+            rounding = "the functions' accuracy"
+        else:
+            rounding = "a sum's rounding" if old.adds_into else ""
+        allowed = " and ".join(filter(None, [rounding, f"{old.ulp} ulp" if old.ulp else ""]))
+        return f"within {allowed}" if allowed else "same bits"
+
+    def _answer(self, trial: Trial, overridden: bool, fast_math: bool = False) -> dict[str, Bounded]:
+        old = self._old
+        computation, variants = (old.computation, old.functions) if overridden else (old.base, None)
+        outputs = answer(computation, trial.inputs, trial.sizes, variants, serial=overridden, fast_math=fast_math)
         for name in old.adds_into:
             threads = volume(old.contract.dims).evaluate(trial.sizes)
             outputs[name] = _added(

@@ -15,7 +15,7 @@ _BEYOND_ROUNDING = 1 / 16  # Of a value. A larger difference is a mistake, and n
 
 
 class NearMiss(Failure):
-    """A difference that a larger `ulp` would allow: as the table stands, or with `fast_math`. Infinite if none would."""
+    """A difference, with the `ulp` that would allow it as the table stands and with `fast_math`, or infinity."""
 
     def __init__(self, failure: Failure, as_it_stands: float, with_fast_math: float) -> None:
         super().__init__(failure.verdict.detail)

@@ -40,6 +40,7 @@ class DropIn:
     functions: Mapping[str, str]
     adds_into: tuple[str, ...]
     ulp: int
+    fast_math: bool
     at: At
 
 
@@ -76,6 +77,7 @@ def read_drop_in(
         table.functions,
         tuple(table.adds_into),
         table.ulp,
+        table.fast_math,
         at,
     )
 
