@@ -51,4 +51,6 @@ def show(report: "Report", format: Format = "text") -> None:
 
     say_once(note for file in report.files for note in file.notes)
     colour = bool(os.environ.get("FORCE_COLOR") or sys.stdout.isatty()) and not os.environ.get("NO_COLOR")
-    typer.echo(render(report, format, colour=colour), nl=False, color=True)
+    text = render(report, format, colour=colour)
+    # A document is UTF-8, whatever the terminal's encoding.
+    typer.echo(text if format == "text" else text.encode(errors="backslashreplace"), nl=False, color=True)

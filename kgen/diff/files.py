@@ -8,7 +8,7 @@ from pathlib import Path
 from kgen.diff.compare import compare, matches
 from kgen.diff.facts import changes, leaves
 from kgen.diff.levels import Verdict
-from kgen.diff.report import FileDiff, RunBoth
+from kgen.diff.report import FileDiff, Origin, RunBoth
 from kgen.errors import KgenError, Place, suggest
 from kgen.listing.demangle import short_name
 from kgen.listing.model import Listing
@@ -102,8 +102,11 @@ def _compare_manifests(old: str | None, new: str | None, old_name: str, new_name
         return FileDiff(None, new_name, Verdict.ADDED)
     if new is None:
         return FileDiff(old_name, None, Verdict.REMOVED)
-    same = FileDiff(old_name, new_name, Verdict.IDENTICAL if old == new else Verdict.RENAMED)
+    # These two say how a listing came about. Whether its code changed is for the listing to show.
+    llvm, ir = ((fields[0].pop(name, None), fields[1].pop(name, None)) for name in ("llvm", "ir"))
     differing = changes(fields[0], fields[1])
+    origin = Origin(llvm, same_input=ir[0] is not None and ir[0] == ir[1] and not differing)
+    same = FileDiff(old_name, new_name, Verdict.IDENTICAL if old == new else Verdict.RENAMED, origin=origin)
     return replace(same, verdict=Verdict.CODE, changes=differing) if differing else same
 
 

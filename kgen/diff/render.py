@@ -132,11 +132,13 @@ def _text(report: Report) -> Iterator[tuple[str, str | None]]:
             if not report.leads_with_results:
                 yield from ((line, _COLOURS.get(line[0])) for line in _unified(hunks))
             yield "", None
+    if report.cause:
+        yield report.cause, "yellow"
     yield report.summary, "red" if report.failed else "green"
 
 
 def _markdown(report: Report) -> str:
-    blocks = []
+    blocks = [_code_span(report.cause)] if report.cause else []
     for file in _shown(report):
         heading = f"#### {_code_span(file.title)}" + ("" if report.leads_with_results else f": {file.verdict}")
         rows = _table(report, file)
@@ -201,6 +203,7 @@ def _json(report: Report) -> dict[str, Any]:
         "verdict": str(report.verdict),
         "failed": report.failed,
         "summary": report.summary,
+        "cause": report.cause,
         "kernels": [kernel(file, diff) for file in report.files for diff in file.kernels],
         "files": [
             {

@@ -56,6 +56,18 @@ class KernelDiff:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What two manifests say of how their listings were made."""
+
+    llvm: tuple[str | None, str | None]
+    same_input: bool  # LLVM was given the same code, for the same launches.
+
+    @property
+    def other_llvm(self) -> bool:
+        return None not in self.llvm and self.llvm[0] != self.llvm[1]
+
+
+@dataclass(frozen=True)
 class FileDiff:
     old: str | None  # Each side's name, where it exists.
     new: str | None
@@ -64,6 +76,7 @@ class FileDiff:
     changes: Sequence[Change] = ()  # A manifest's fields.
     hunks: Sequence[list[Row]] = ()  # Functions and variables that no kernel uses.
     notes: Sequence[str] = ()  # What the readers set aside or reinterpreted.
+    origin: Origin | None = None  # Of a manifest that is on both sides.
 
     @property
     def title(self) -> str:
@@ -98,6 +111,18 @@ class Report:
         return differs or self.verdict >= Verdict[self.fail_on.upper()]
 
     @property
+    def cause(self) -> str | None:
+        """The part that another version of LLVM played, if any."""
+        upgraded = [file for file in self.files if file.origin and file.origin.other_llvm]
+        if not upgraded:
+            return None
+        versions = ", ".join(sorted({"from {} to {}".format(*file.origin.llvm) for file in upgraded if file.origin}))
+        explained = {_stem(file) for file in upgraded if file.origin and file.origin.same_input}
+        if all(_stem(file) in explained for file in self.files if file.verdict > Verdict.IDENTICAL):
+            return f"only the LLVM version changed, {versions}: it was given the same code"
+        return f"the LLVM version changed, {versions}, but that may not be all"
+
+    @property
     def summary(self) -> str:
         kernels = self.kernels
         total = f"{len(kernels)} kernel{'s' * (len(kernels) != 1)}"
@@ -116,3 +141,8 @@ class Report:
         for verdict, count in sorted(beyond_kernels.items(), reverse=True):
             parts.append(f"{count} file{'s' * (count != 1)} {verdict} outside kernels")
         return f"{total}: {', '.join(parts)}" if parts else total
+
+
+def _stem(file: FileDiff) -> Path:
+    """What a listing and its manifest share."""
+    return Path(file.new or file.old or "").with_suffix("")
