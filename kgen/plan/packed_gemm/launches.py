@@ -1,0 +1,68 @@
+"""What the planners of all paths share: the operands, the epilogue, and how weights are loaded."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kgen import manifest
+from kgen.plan.layout import Axes
+from kgen.plan.model import Planning
+from kgen.plan.spell import Interface, Speller, tuple_of
+from kgen.spec.graph import load
+from kgen.spec.packed_gemm import GemmKernel
+from kgen.targets import Target
+
+MAX_GRID_Y = 65535
+MAX_STREAMED_K = 1 << 24  # A block finds its weights by offsets of 32 bits.
+LANES_PER_ROW = 4  # In a matrix instruction, on either vendor's chips.
+
+
+class Gemm:
+    def __init__(self, kernel: GemmKernel, target: Target) -> None:
+        self.kernel, self.target, self.packing = kernel, target, kernel.packing
+        self.planning = Planning(kernel.name, kernel.signature, target, kernel.requirements)
+        operands = kernel.operands
+        self.m, self.k, self.n = operands.m.name, operands.k.name, operands.n.name
+        self.dtype, self.word_codes = operands.activations.dtype, 4 * kernel.packing.codes_per_byte
+
+        self.interface = interface = Interface(kernel.signature)
+        speller = Speller(interface, [Axes("row", ((operands.m,),)), Axes("feature", ((operands.n,),))])
+        product = [load(operands.product.whole)]
+        self.common = {
+            "packing": kernel.packing,
+            "arrays": tuple_of(map(interface.array, operands.arrays)),
+            "sizes": tuple_of(f"i32({interface.number(size)})" for size in (self.m, self.k, self.n)),
+            "product": speller.reads(product).names,
+            "epilogue": speller.storing(None, kernel.epilogue.stores, held=product),
+        }
+        del interface.arrays[operands.product]  # It is in a register.
+
+    def launch(
+        self,
+        suffix: str,
+        template: str,
+        plan: Mapping[str, Any],
+        grid: Sequence[str],
+        extras: Mapping[str, str] | None = None,
+        shared_bytes: str = "0",
+    ) -> manifest.Launch:
+        """`extras` has the types of more parameters. Each takes the workspace or defined name `_<its name>`."""
+        params, parameters = [self.interface.params], self.interface.parameters
+        for name, type in (extras or {}).items():
+            params.append(f"{name}: {type}")
+            parameters.append(manifest.Parameter("pointer" if "[" in type else type, f"_{name}"))
+        entry = self.planning.add(suffix, f"gemm/{template}.j2", ", ".join(params), {**self.common, **plan})
+        return manifest.Launch(entry, parameters, list(grid), [str(plan["threads"])], shared_bytes)
+
+    def chunk(self, words: int) -> int:
+        """The columns that a row's lanes cover with a load of so many words each."""
+        return LANES_PER_ROW * words * self.word_codes
+
+    def words(self, most: int = 4) -> int:
+        """The widest load whose chunk has one scale, or 0 if none has."""
+        return next((size for size in (4, 2, 1) if size <= most and self.packing.group % self.chunk(size) == 0), 0)
+
+    def whole_loads(self, words: int) -> list[str]:
+        """What must hold for the matrix unit's paths."""
+        operands, run = self.kernel.operands, self.chunk(words) // LANES_PER_ROW
+        aligned = [f"{array.name} % 16 == 0" for array in (operands.activations, operands.weights)]
+        return [f"0 < {self.k} <= {MAX_STREAMED_K}", f"{self.k} % {run} == 0", *aligned]

@@ -1,0 +1,86 @@
+"""The large-batch path, on Hopper's `wgmma`. See `templates/gemm/warpgroups.j2`."""
+
+from collections.abc import Iterator
+
+from kgen import manifest
+from kgen.packing import Packing
+from kgen.plan.packed_gemm.launches import Gemm
+
+THREADS = 384
+ARRANGING_THREADS = 512
+GATHERING_THREADS = 256
+FEATURES = 128
+TILE_COLUMNS = 64
+SHARED_BYTES = 227 << 10
+BARRIER_BYTES = 1024
+ENTRY_BYTES = 128  # In a table: a word for each bank.
+MAX_SLOTS = 6
+MAX_SPLITS = 16
+MIN_SHARE = 512  # The columns of k that are worth a block of their own.
+
+
+def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
+    packing, m = gemm.packing, gemm.m
+    has_table = packing.bits * packing.planes <= 8 and (packing.scales == "plane" or packing.planes == 1)
+    if gemm.target.name != "sm_90a" or not has_table or gemm.chunk(gemm.words()) < TILE_COLUMNS:
+        return
+    # Sums that leave the matrix unit as they go need twice the registers.
+    if gemm.dtype != "f32" and not packing.group:
+        yield _variant(gemm, 256, f"{m} > 128 and (cdiv({m}, 128) % 2 == 0 or {m} > 512)")
+    yield _variant(gemm, 128, f"{m} > 32")
+    yield _variant(gemm, 32, f"{m} > {8 if gemm.dtype == 'f32' else 16}")
+
+
+def _table(packing: Packing, parts: int) -> tuple[str, int]:
+    """The cheapest in `templates/gemm/tables.j2`, and its entries."""
+    if (packing.bits, packing.planes, parts) == (2, 3, 1) and packing.values[3] in packing.values[:3]:
+        return "Pairs", 3**6
+    return "Singles", 1 << packing.bits * packing.planes
+
+
+def _variant(gemm: Gemm, rows: int, prefers: str) -> manifest.Variant:
+    m, k, n = gemm.m, gemm.k, gemm.n
+    element, parts = ("f16", 2) if gemm.dtype == "f32" else (gemm.dtype, 1)
+    words = gemm.words(2 if parts > 1 and rows > 32 else 4)
+    chunk, tile_bytes = gemm.chunk(words), parts * rows * TILE_COLUMNS * 2
+    table, entries = _table(gemm.packing, parts)
+    slots = min(MAX_SLOTS, (SHARED_BYTES - BARRIER_BYTES - entries * ENTRY_BYTES) // tile_bytes)
+    shared_bytes = BARRIER_BYTES + max(slots * tile_bytes + entries * ENTRY_BYTES, 4 * rows * (FEATURES + 4))
+    define = {
+        "_rows": str(rows),
+        "_chunks": f"max(1, cdiv({k}, {chunk}))",
+        "_blocks": f"cdiv({m}, {rows}) * cdiv({n}, {FEATURES})",
+        # Too few blocks to fill the chip share k.
+        "_wanted": f"min({MAX_SPLITS}, {k} // {MIN_SHARE}, {gemm.target.processors} // max(1, _blocks))",
+        "_share": "cdiv(_chunks, max(1, _wanted))",
+        "_splits": "cdiv(_chunks, _share)",
+    }
+    workspace = {
+        "_tiles": f"cdiv({m}, {rows}) * _chunks * {chunk // TILE_COLUMNS * tile_bytes}",
+        "_row_factors": f"32 * cdiv({m}, 8)" if parts > 1 else "0",
+        "_partials": f"4 * _splits * {m} * {n} if _splits > 1 else 0",
+    }
+    name, tiling = f"large_batch_{rows}", {"element": element, "parts": parts, "words": words}
+    arrange = gemm.launch(
+        f"arrange_{chunk}",
+        "arrange",
+        tiling | {"threads": ARRANGING_THREADS},
+        grid=[m],
+        extras={"tiles": "Ptr[u8]", "row_factors": "Ptr[f32]", "rows": "i32"},
+    )
+    multiply = gemm.launch(
+        name,
+        "warpgroups",
+        tiling | {"threads": THREADS, "rows": rows, "slots": slots, "table": table},
+        grid=["_blocks", "1", "_splits"],
+        extras={"tiles": "Const[u8]", "row_factors": "Const[f32]", "partials": "Ptr[f32]", "share": "i32"},
+        shared_bytes=str(shared_bytes),
+    )
+    gather = gemm.launch(
+        "gather",
+        "gather",
+        {"threads": GATHERING_THREADS},
+        grid=[f"cdiv({n}, {GATHERING_THREADS})", f"{m} if _splits > 1 else 0"],
+        extras={"partials": "Const[f32]", "splits": "i32"},
+    )
+    return manifest.Variant(name, [arrange, multiply, gather], gemm.whole_loads(words), [prefers], define, workspace)
