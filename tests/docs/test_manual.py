@@ -25,6 +25,7 @@ from kgen.targets import TARGETS
 from tests.support import ROOT, tool
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TESTED_APART = ("ci.md", "tutorial.md")  # Below, and with the templates' tests.
 COMMANDS = typer.main.get_command(app).commands
 LEFT_OUT = re.compile(r"\b[A-Z]{2,}\b|\[|--device cuda|--binary|(build|validate) specs( |$)")
 
@@ -127,7 +128,7 @@ def follow(page, folder):
     return printed
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "ci.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name not in TESTED_APART], ids=lambda page: page.name)
 def test_a_page(page, tmp_path):
     follow(page, tmp_path)
 
