@@ -23,7 +23,8 @@ static inline void kgen_hip_unload(hipModule_t module) { (void)hipModuleUnload(m
 static inline void kgen_hip_launch(kgen_call *call, int entry, const kgen_geometry *g, char *values, size_t size) {
     int64_t largest_grid[3];  // HIP counts each axis's threads in 32 bits.
     for (int axis = 0; axis < 3; axis++) largest_grid[axis] = UINT32_MAX / kgen_max(g->block[axis], 1);
-    void *extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, values, HIP_LAUNCH_PARAM_BUFFER_SIZE, &size, HIP_LAUNCH_PARAM_END};
+    void *extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, values, HIP_LAUNCH_PARAM_BUFFER_SIZE, &size,
+                     HIP_LAUNCH_PARAM_END};
     if (!kgen_is_due(call, g, largest_grid)) return;
     call->error = kgen_hip_error(hipModuleLaunchKernel(
         (hipFunction_t)call->functions[entry], (unsigned)g->grid[0], (unsigned)g->grid[1], (unsigned)g->grid[2],

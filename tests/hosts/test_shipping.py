@@ -13,9 +13,11 @@ import msgspec
 import pytest
 
 from kgen import output
+from kgen.compiler import plan
 from kgen.listing.read import read_listing
 from kgen.manifest import Manifest, schedule
 from kgen.ship.header import header
+from kgen.spec.read import read_spec
 from kgen.targets import TARGETS
 from tests.hosts.harness import STRICT, Host, cuda_home, expected, includes, run, shared_library
 from tests.support import ROOT, kgen, tool
@@ -183,3 +185,14 @@ def test_an_example_builds_as_documented_and_sees_that_the_mock_computes_nothing
         ["bash", "-ec", script], cwd=tmp_path, env=os.environ | paths, capture_output=True, text=True
     )
     assert (result.returncode, len(re.findall(r": [1-9]\d* wrong", result.stdout))) == (1, lines), result.stderr
+
+
+def test_the_manual_s_first_example_compiles(tmp_path):
+    (kernel,) = [kernel for kernel in read_spec(ROOT / "specs/transformer.toml").kernels if kernel.name == "rms_norm"]
+    kernels = {kernel.name: plan(kernel, "tuned", TARGETS["sm_90a"]).manifest}
+    (folder := tmp_path / "out/transformer/tuned").mkdir(parents=True)
+    (folder / "sm_90a.h").write_text(header(Manifest("kgen", 1, "transformer.toml", "tuned", "sm_90a", kernels), b"."))
+    include, body = re.search(r"```c\n(.*?)\n(.*?)```", (ROOT / "docs/hosts.md").read_text(), re.S).groups()
+    given = "CUstream stream, float *x, float *weight, float *y, int rows, int cols, void *workspace"
+    (tmp_path / "main.c").write_text(f"{include}\nvoid example({given}) {{{body}}}\n")
+    run("gcc", "-std=c99", *STRICT, *includes("sm_90a"), "-fsyntax-only", tmp_path / "main.c")
