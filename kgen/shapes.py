@@ -38,13 +38,15 @@ class Poly:
     def of(value: "Poly | Variable | int") -> "Poly":
         if isinstance(value, Poly):
             return value
-        return Poly._collect([((), value) if isinstance(value, int) else ((value,), 1)])
+        if isinstance(value, int):
+            return Poly((((), value),) if value else ())
+        return Poly((((value,), 1),))
 
     @staticmethod
     def _collect(terms: Iterable[tuple[Monomial, int]]) -> "Poly":
         totals: dict[Monomial, int] = {}
         for monomial, factor in terms:
-            key = tuple(sorted(monomial, key=lambda variable: _order((variable,))))
+            key = tuple(sorted(monomial, key=lambda variable: _order((variable,)))) if len(monomial) > 1 else monomial
             totals[key] = totals.get(key, 0) + factor
         kept = [(monomial, factor) for monomial, factor in totals.items() if factor]
         return Poly(tuple(sorted(kept, key=lambda term: (-len(term[0]), _order(term[0])))))
@@ -95,7 +97,8 @@ class Poly:
 
     def slope(self, variable: Variable) -> "Poly":
         """How much it grows for each step of `variable`."""
-        return self.substitute({variable: Poly.of(variable) + 1}) - self
+        moving = Poly(tuple(term for term in self.terms if variable in term[0]))
+        return moving.substitute({variable: Poly.of(variable) + 1}) - moving if moving.terms else moving
 
     def substitute(self, values: Mapping[Variable, "Poly"] | Mapping[Dim, "Poly"] | Mapping[str, "Poly"]) -> "Poly":
         known: dict[Variable, Poly] = dict(values.items())
