@@ -14,10 +14,9 @@ __all__ = ["ArgumentError", "KgenError", "load"]
 def load(path: str | PathLike[str], target: str | None = None) -> "Operations":
     """A spec's kernels, as functions.
 
-    PyTorch and CuPy arrays run on their GPU. NumPy arrays run `target`'s assembly in the emulator.
+    PyTorch and CuPy arrays run on their GPU. Arrays on the CPU run `target`'s assembly in the emulator.
     """
-    from kgen.runtime.operations import (
-        Operations,
-    )  # The command line imports this package, and must start quickly.
+    # The command line imports this package, and must start quickly.
+    from kgen.runtime.operations import Operations
 
     return Operations(path, target)

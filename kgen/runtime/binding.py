@@ -1,16 +1,18 @@
 """Checks a call's arrays against a kernel's signature, and finds its sizes."""
 
-import numbers
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kgen.dtypes import DTYPES, is_float
+from kgen.dtypes import DTYPES
 from kgen.errors import ArgumentError
+from kgen.runtime.batch import batch_dim
 from kgen.runtime.libraries import CPU, Library
-from kgen.shapes import Poly, solve
-from kgen.spec.graph import Scalar
+from kgen.shapes import Dim, Poly, solve
 from kgen.spec.model import Kernel
+
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Binding:
     kernel: Kernel
     sizes: dict[str, int]
     device: int
-    shapes: dict[str, tuple[tuple[int, ...], Any]]  # Each array's shape, and the library's dtype.
+    shapes: dict[str, tuple[Shape, Any]]  # Each array's shape, and the library's dtype.
 
 
 def bind(kernels: Sequence[Kernel], library: Library, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> Binding:
@@ -30,12 +32,16 @@ def bind(kernels: Sequence[Kernel], library: Library, arrays: Mapping[str, Any],
             raise ArgumentError(
                 f"`{name}` is on {array.device}, but `{first}` is on {arrays[first].device}; expected one device"
             )
-    sizes = _sizes(kernel, arrays, given)
+    batch = batch_dim(kernel)
+    leading = _leading(kernel, batch, arrays)
+    sizes = _sizes(kernel, arrays, given, batch if leading else None)
     shapes = {}
     for name, declared in kernel.signature.arrays.items():
         shape = tuple(dim.size.evaluate(sizes) for dim in declared.shape)
-        if min(shape, default=0) < 0:
+        if any(extent < 0 for extent in shape):
             raise ArgumentError(f"`{name}` is {declared}, which at these sizes would have the shape {shape}")
+        if leading and batch in declared.shape:
+            shape = (*leading, *shape[1:])
         shapes[name] = (shape, library.dtype(declared.dtype))
     return Binding(kernel, sizes, device, shapes)
 
@@ -53,15 +59,36 @@ def _by_types(kernels: Sequence[Kernel], library: Library, arrays: Mapping[str, 
     return kernels[0]
 
 
-def _sizes(kernel: Kernel, arrays: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, int]:
-    signature = kernel.signature
-    sizes = {name: whole_number(name, size, 0, 1 << 62) for name, size in given.items()}
+def _leading(kernel: Kernel, batch: Dim | None, arrays: Mapping[str, Any]) -> Shape:
+    """What stands in the place of the batch dimension, if that is several dimensions. All arrays must agree."""
+    declared = kernel.signature.arrays
+    found = {
+        name: tuple(array.shape)[: max(0, array.ndim - len(declared[name].shape) + 1)]
+        for name, array in arrays.items()
+        if batch in declared[name].shape
+    }
+    first = next((name for name, leading in found.items() if len(leading) > 1), None)
+    if first is None:
+        return ()
+    for name, leading in found.items():
+        if leading != found[first]:
+            expected = f"{declared[name]}, with {batch} = {found[first]} from `{first}`"
+            raise ArgumentError(f"`{name}` has shape {tuple(arrays[name].shape)}; expected {expected}")
+    return found[first]
+
+
+def _sizes(kernel: Kernel, arrays: Mapping[str, Any], given: Mapping[str, int], merged: Dim | None) -> dict[str, int]:
+    """`merged` is the batch dimension, if the arrays have several in its place."""
+    signature, sizes = kernel.signature, dict(given)
     extents: list[tuple[str, Poly, int]] = []
     for name, array in arrays.items():
-        declared = signature.arrays[name]
-        if len(array.shape) != len(declared.shape):
+        declared, shape = signature.arrays[name], tuple(array.shape)
+        if merged in declared.shape:
+            count = len(shape) - len(declared.shape) + 1
+            shape = (math.prod(shape[:count]), *shape[count:])
+        if len(shape) != len(declared.shape):
             raise ArgumentError(f"`{name}` has shape {tuple(array.shape)}; expected {declared}")
-        extents += [(name, dim.size, extent) for dim, extent in zip(declared.shape, array.shape, strict=True)]
+        extents += [(name, dim.size, extent) for dim, extent in zip(declared.shape, shape, strict=True)]
 
     origins = dict.fromkeys(sizes, "the call")
     for solution in solve([size for _, size, _ in extents], sizes):
@@ -79,23 +106,3 @@ def _sizes(kernel: Kernel, arrays: Mapping[str, Any], given: Mapping[str, Any]) 
             expected = f"{signature.arrays[name]}{', with ' * bool(known)}{' and '.join(known)}"
             raise ArgumentError(f"`{name}` has shape {tuple(arrays[name].shape)}; expected {expected}")
     return sizes
-
-
-def whole_number(name: str, value: Any, least: int, greatest: int) -> int:
-    if not isinstance(value, numbers.Integral) or not least <= int(value) <= greatest:
-        raise ArgumentError(f"`{name}` is {_shown(value)}; expected an integer from {least} to {greatest}")
-    return int(value)
-
-
-def scalar_value(scalar: Scalar, value: Any) -> int | float:
-    if type(value) is float and scalar.dtype != "i32":  # The usual case, ahead of the slow tests.
-        return value
-    if not is_float(scalar.dtype):
-        return whole_number(scalar.name, value, -(1 << 31), (1 << 31) - 1)
-    if not isinstance(value, numbers.Real | DTYPES["bf16"].type):
-        raise ArgumentError(f"`{scalar.name}` is {_shown(value)}; expected a number ({scalar.dtype})")
-    return float(value)
-
-
-def _shown(value: Any) -> str:
-    return repr(value) if isinstance(value, numbers.Number | str | None) else f"a {type(value).__name__}"

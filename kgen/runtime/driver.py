@@ -15,7 +15,7 @@ except ImportError as error:
         "running on a GPU needs the `cuda-bindings` package", remedy="install kgen with its `cuda` extra"
     ) from error
 
-__all__ = ["CudaError", "Gpu", "call", "check", "cuda", "gpu"]
+__all__ = ["CudaError", "Gpu", "LaunchConfig", "call", "check", "cuda", "gpu", "launch_kernel"]
 
 
 class CudaError(KgenError):
@@ -31,6 +31,25 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     status, *results = function(*arguments)
     check(status, function.__name__)
     return results[0] if results else None
+
+
+class LaunchConfig(ctypes.Structure):
+    """The driver's `CUlaunchConfig`."""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+@cache
+def launch_kernel() -> Callable[..., int]:
+    """`cuLaunchKernelEx` itself, which takes ctypes values. Its binding would convert every argument on each call."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(call(cuda.cuGetProcAddress, b"cuLaunchKernelEx", 12000, 0)))
 
 
 class Gpu:

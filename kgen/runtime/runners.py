@@ -5,6 +5,8 @@ import itertools
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,8 +20,8 @@ from kgen.manifest import BoundLaunch, BoundParameter, Schedule
 from kgen.plan.model import Plan
 from kgen.targets import Target, newest_target
 
-# Takes the arrays, then everything that a launch may name (addresses and scalars), then a stream.
-Run = Callable[[Mapping[str, Any], Mapping[str, Any], int], None]
+# Takes the addresses and scalars that launches name, and a stream.
+Launcher = Callable[[list[Any], int], None]
 
 _SLOT_BYTES = 8
 _FORMATS = {"pointer": "Q", "i64": "q", "i32": "i", "u32": "I", "f64": "d", "f32": "f", "f16": "2s", "bf16": "2s"}
@@ -29,7 +31,8 @@ class Runner(Protocol):
     target: Target
     allocates_workspace: bool
 
-    def prepare(self, plan: Plan, schedule: Schedule) -> Run: ...
+    def prepare(self, plan: Plan, schedule: Schedule, names: list[str], nbytes: Mapping[str, int]) -> list[Launcher]:
+        """`names` are those of the values that the launchers will be given, and `nbytes` has each array's size."""
 
 
 class EmulatorRunner:
@@ -39,25 +42,29 @@ class EmulatorRunner:
         self.target = target
         self._listings: dict[tuple[str, ...], Listing] = {}
 
-    def prepare(self, plan: Plan, schedule: Schedule) -> Run:
+    def prepare(self, plan: Plan, schedule: Schedule, names: list[str], nbytes: Mapping[str, int]) -> list[Launcher]:
         from kgen.emulator.device import Emulator
         from kgen.listing.read import parse_listing
 
-        names = tuple(dict.fromkeys(launch.entry for launch in schedule.launches))
-        if names and names not in self._listings:
-            assembly = compiler.compile_entries([plan.entries[name] for name in names], self.target)
-            self._listings[names] = parse_listing(assembly, self.target.name)
+        entries = tuple(dict.fromkeys(launch.entry for launch in schedule.launches))
+        if not entries:
+            return []
+        if entries not in self._listings:
+            assembly = compiler.compile_entries([plan.entries[entry] for entry in entries], self.target)
+            self._listings[entries] = parse_listing(assembly, self.target.name)
 
-        def run(arrays: Mapping[str, Any], values: Mapping[str, Any], stream: int) -> None:
-            if not names:
-                return
-            buffers = {name: Buffer(array, skew=values[name] % 16) for name, array in arrays.items()}
+        def emulate(values: list[Any], stream: int) -> None:
+            named = dict(zip(names, values, strict=True))
+            memory = {
+                name: np.asarray((ctypes.c_uint8 * size).from_address(named[name])) for name, size in nbytes.items()
+            }
+            buffers = {name: Buffer(content, skew=named[name] % 16) for name, content in memory.items()}
             # A user's own sizes may take any number of steps.
-            results = make_case(schedule, buffers, values).run(self._listings[names], Emulator(step_limit=1 << 62))
+            results = make_case(schedule, buffers, named).run(self._listings[entries], Emulator(step_limit=1 << 62))
             for output in plan.manifest.outputs:
-                arrays[output.name][...] = results[output.name]
+                memory[output.name][:] = results[output.name]
 
-        return run
+        return [emulate]
 
 
 class GpuRunner:
@@ -71,37 +78,30 @@ class GpuRunner:
         self.target = newest_target(self._gpu.capability)
         self._functions: dict[str, Any] = {}
 
-    def prepare(self, plan: Plan, schedule: Schedule) -> Run:
-        names = dict.fromkeys(launch.entry for launch in schedule.launches if launch.entry not in self._functions)
-        if names:
-            ptx = compiler.compile_entries([plan.entries[name] for name in names], self.target)
-            self._functions |= {name: self._gpu.function(ptx, name) for name in names}
-        launchers = [self.launcher(self._functions[launch.entry], launch) for launch in schedule.launches]
-        gpu, context, current_context = self._gpu, int(self._gpu.context), self._driver.cuda.cuCtxGetCurrent
+    def prepare(self, plan: Plan, schedule: Schedule, names: list[str], nbytes: Mapping[str, int]) -> list[Launcher]:
+        entries = dict.fromkeys(launch.entry for launch in schedule.launches if launch.entry not in self._functions)
+        if entries:
+            ptx = compiler.compile_entries([plan.entries[entry] for entry in entries], self.target)
+            self._functions |= {entry: self._gpu.function(ptx, entry) for entry in entries}
+        return [self.launcher(self._functions[launch.entry], launch, names) for launch in schedule.launches]
 
-        def run(arrays: Mapping[str, Any], values: Mapping[str, Any], stream: int) -> None:
-            if int(current_context()[1]) != context:
-                with gpu.current():
-                    return run(arrays, values, stream)
-            for launcher in launchers:
-                launcher(values, stream)
-            return None
-
-        return run
-
-    def launcher(self, function: Any, launch: BoundLaunch) -> Callable[[Mapping[str, Any], int], None]:
+    def launcher(self, function: Any, launch: BoundLaunch, names: list[str]) -> Launcher:
         """Everything that does not change from call to call is done here, once."""
-        check, launch_kernel = self._driver.check, self._driver.cuda.cuLaunchKernel
-        self._gpu.allow_shared(function, launch.shared_bytes)
-        geometry = (function, *launch.grid, *launch.block, launch.shared_bytes)
-        slots = _Slots(launch.arguments)
+        driver, gpu = self._driver, self._gpu
+        gpu.allow_shared(function, launch.shared_bytes)
+        config = driver.LaunchConfig(launch.grid, launch.block, launch.shared_bytes)
+        slots = _Slots(launch.arguments, names)
+        handle = ctypes.c_void_p.from_param(int(function))
+        start = partial(driver.launch_kernel(), ctypes.byref(config), handle, ctypes.byref(slots.pointers), None)
         lock = threading.Lock()  # The driver reads the slots while other threads run.
 
-        def launcher(values: Mapping[str, Any], stream: int) -> None:
+        def launcher(values: list[Any], stream: int) -> None:
             with lock:
-                (status,) = launch_kernel(*geometry, stream, slots.fill(values), 0)
-            if status:
-                check(status, f"launching {launch.entry}")
+                slots.fill(values)
+                config.stream = stream
+                if start():  # Refused, as when this thread is in another GPU's context. Asking first would be slower.
+                    with gpu.current():
+                        driver.check(driver.cuda.CUresult(start()), f"launching {launch.entry}")
 
         return launcher
 
@@ -109,30 +109,32 @@ class GpuRunner:
 class _Slots:
     """A launch's arguments as the driver takes them: a pointer to each, into one buffer."""
 
-    def __init__(self, arguments: Sequence[BoundParameter]) -> None:
+    def __init__(self, arguments: Sequence[BoundParameter], names: list[str]) -> None:
         sizes = [int(each.value) if each.type == "struct" else _SLOT_BYTES for each in arguments]
         starts = list(itertools.accumulate(sizes, initial=0))
         layout, end = "<", 0
-        self._leaves: list[BoundParameter] = []
+        leaves: list[BoundParameter] = []
         for start, argument in zip(starts, arguments, strict=False):
             for offset, leaf in sorted(argument.fields.items()) if argument.type == "struct" else [(0, argument)]:
                 layout += f"{start + offset - end}x{_FORMATS[leaf.type]}"
                 end = struct.calcsize(layout)
-                self._leaves.append(leaf)
-        self._pack = struct.Struct(layout).pack_into
-        self._keys = [leaf.value for leaf in self._leaves]  # A number is no key, and so stands for itself.
-        self._buffer = ctypes.create_string_buffer(starts[-1])
-        base = ctypes.addressof(self._buffer)
-        self._pointers = (ctypes.c_void_p * len(arguments))(*(base + start for start in starts[:-1]))
-        self._address = ctypes.addressof(self._pointers)
+                leaves.append(leaf)
+        buffer = ctypes.create_string_buffer(starts[-1])
+        self.pointers = (ctypes.c_void_p * len(arguments))(*(ctypes.addressof(buffer) + start for start in starts[:-1]))
+        self._pack = partial(struct.Struct(layout).pack_into, buffer, 0)
+        self._types = [leaf.type for leaf in leaves]
+        self._constants = [leaf.value for leaf in leaves if not isinstance(leaf.value, str)]
+        known = [*names, *self._constants]
+        places = [known.index(leaf.value) for leaf in leaves]
+        # Given one index, `itemgetter` would return no sequence.
+        self._pick = itemgetter(*places) if len(places) > 1 else lambda values: [values[place] for place in places]
 
-    def fill(self, values: Mapping[Any, Any]) -> int:
+    def fill(self, values: list[Any]) -> None:
+        leaves = self._pick(values + self._constants)
         try:
-            self._pack(self._buffer, 0, *map(values.get, self._keys, self._keys))
+            self._pack(*leaves)
         except (struct.error, OverflowError):  # `struct` has no bf16, and will not round to infinity.
-            rounded = (_rounded(leaf.type, values.get(leaf.value, leaf.value)) for leaf in self._leaves)
-            self._pack(self._buffer, 0, *rounded)
-        return self._address
+            self._pack(*map(_rounded, self._types, leaves))
 
 
 def _rounded(type: str, value: Any) -> Any:

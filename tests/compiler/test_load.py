@@ -76,11 +76,73 @@ def test_one_function_takes_each_of_its_types():
         geglu(X.astype("f8"))
 
 
+def test_leading_dimensions_are_a_batch():
+    x, out = randn(2, 3, 8), randn(3, 2, 8).swapaxes(0, 1)
+    wanted = ops.rms_norm(x.reshape(6, 8), WEIGHT).reshape(2, 3, 8)
+    np.testing.assert_array_equal(ops.rms_norm(x, WEIGHT), wanted, strict=True)
+    np.testing.assert_array_equal(ops.rms_norm(x, WEIGHT, out=out), wanted, strict=True)
+    np.testing.assert_array_equal(ops.silu(x), ops.silu(x.ravel()).reshape(x.shape), strict=True)
+    assert ops.softmax(randn(2, 0, 3, 8)).shape == (2, 0, 3, 8)
+
+
+def test_each_step_of_a_batch_is_as_if_called_alone():
+    lstm = kgen.load(ROOT / "specs/rnn.toml", target="sm_80").lstm_gates
+    gates, c = randn(2, 3, 16), randn(2, 3, 4)
+    np.testing.assert_array_equal(np.stack(lstm(gates, c), 1), list(map(lstm, gates, c)))
+    q, k = randn(2, 2, 2, 4, 8), randn(2, 2, 1, 4, 8)
+    wanted = [ops.rope(q[step].copy(), k[step].copy(), TABLE, TABLE, 1)[1] for step in range(2)]
+    np.testing.assert_array_equal(ops.rope(q, k, TABLE, TABLE, 1)[1], wanted)
+
+
+@pytest.mark.parametrize(
+    ("compute", "others", "output"),
+    [
+        ("x - mean(x, rows)", "", "rows, cols"),
+        ("sum(x, rows)", "", "cols"),
+        ("x / rows", "", "rows, cols"),
+        ("x + index(rows)", "", "rows, cols"),
+        ("x + index(other) * 0.5", "", "other, rows, cols"),
+        ("x[size(rows) - 1 - rows, cols]", "", "rows, cols"),
+        ("x - x[0, cols]", "", "rows, cols"),
+        ("x - sum(x[other, cols], other)", "", "rows, cols"),
+        ("x + w[rows]", ', w = "f32[n]"', "rows, cols"),
+        ("x + w[size(rows)]", ', w = "f32[n]"', "rows, cols"),
+        ("x + w", ', w = "f32[cols, rows]"', "rows, cols"),
+        ("x", ', w = "f32[rows + 1]"', "rows, cols"),
+        ("x", "", "cols, rows"),
+    ],
+)
+def test_no_batch_where_rows_are_not_alone_and_alike(load, compute, others, output):
+    kernel = load(f"""
+        [kernel.f]
+        dims = {{ other = "rows" }}
+        inputs = {{ x = "f32[rows, cols]"{others} }}
+        outputs = {{ y = "f32[{output}]" }}
+        compute = "y = {compute}"
+    """).f
+    with pytest.raises(kgen.ArgumentError, match=r"`x` has shape \(2, 3, 8\); expected f32\[rows, cols\]"):
+        kernel(randn(2, 3, 8), *[randn(7)] * bool(others))
+
+
+def test_a_call_like_an_earlier_one_is_still_checked():
+    x = randn(80)
+    ops.silu(x[:40], out=x[40:])
+    wanted = ops.silu(x[:40].copy())
+    np.testing.assert_array_equal(ops.silu(x[:40], out=x[39:79]), wanted)
+    with pytest.raises(kgen.ArgumentError, match="read-only"):
+        ops.silu(x[:40], out=np.broadcast_to(x[40:], 40))
+
+
 Q = randn(1, 2, 4, 8)
 WRONG = {
     r"`weight` has dtype float64; expected f32": lambda: ops.rms_norm(X, WEIGHT.astype(float)),
     r"`weight` has shape \(7,\); expected f32\[cols\], with cols = 8 from `x`": lambda: ops.rms_norm(X, WEIGHT[:7]),
     r"`x` has shape \(8,\); expected f32\[rows, cols\]": lambda: ops.rms_norm(WEIGHT, WEIGHT),
+    r"`up` has shape \(8, 4\); expected f32\[n\], with n = \(4, 8\) from `gate`": lambda: ops.silu_mul(X, X.T),
+    r"`gate` has shape \(32,\); expected f32\[n\], with n = \(4, 8\)": lambda: ops.silu_mul(X.ravel(), X),
+    r"`y` has shape \(8, 8\); expected .* rows = \(1, 2, 4\)": lambda: ops.softmax(Q, out=randn(8, 8)),
+    r"`weight` has shape \(4, 8\); expected f32\[cols\]": lambda: ops.rms_norm(Q, X),
+    r"`out` has 2 arrays": lambda: ops.softmax(X, out=(X, X)),
     r"`x` is a list; expected a PyTorch, CuPy or NumPy array": lambda: ops.silu([1.0]),
     r"`weight` is missing": lambda: ops.rms_norm(X),
     r"did you mean `weight`": lambda: ops.rms_norm(X, weigth=WEIGHT),

@@ -148,6 +148,20 @@ def test_threads_with_no_context_of_their_own():
         close(results[index], x.double().softmax(-1))
 
 
+def test_a_thread_in_another_context():
+    from kgen.runtime.driver import call, cuda
+
+    x, y = randn(2, 64, 256)
+    ops.softmax(y.clone(), out=y)
+    other = call(cuda.cuCtxCreate, None, 0, 0)
+    try:
+        ops.softmax(x, out=y)
+        assert call(cuda.cuCtxGetCurrent) == other
+    finally:
+        call(cuda.cuCtxDestroy, other)
+    close(y, x.double().softmax(-1))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrow_types(dtype):
     x = randn(7, 64).to(dtype)
@@ -161,6 +175,7 @@ def test_cupy_on_a_stream_and_in_a_graph():
     x = cupy.asarray(np.random.default_rng(0).standard_normal((100_000, 8), np.float32))
     with cupy.cuda.Stream(non_blocking=True) as stream:
         np.testing.assert_allclose(mlp.bias_derivative(x[:, ::2]).get(), x.get()[:, ::2].mean(0, np.float64), atol=1e-6)
+        assert ops.softmax(x.reshape(10, -1, 8)).shape == (10, 10_000, 8)
         stream.begin_capture()
         means = mlp.bias_derivative(x[:, ::2])
         graph = stream.end_capture()
