@@ -7,12 +7,13 @@ from typing import Any
 from kgen.runtime import operations
 from kgen.runtime.libraries import library_of
 from kgen.runtime.runners import Runner
+from kgen.runtime.tracing import Traceable, dynamo_is_tracing
 from kgen.spec.attention import AttentionKernel
 
 
-class Operation:
+class Operation(Traceable):
     def __init__(self, name: str, kernels: list[AttentionKernel], runner: Callable[[int], Runner], emulates: bool):
-        self.__name__ = name
+        super().__init__(name)
         (self._kernel,) = kernels
         self._operation = partial(operations.Operation, runner=runner, emulates=emulates)
         self._forms = {
@@ -30,6 +31,8 @@ class Operation:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Returns `(out, lse)`. An option that is `None` takes its default."""
+        if dynamo_is_tracing():
+            return self.traced(arguments, keywords)
         keywords = {name: value for name, value in keywords.items() if value is not None}
         given, arrays = list(arguments), {"plan"} & keywords.keys()
         for name in self._kernel.attention.descales:

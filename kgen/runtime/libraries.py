@@ -63,7 +63,8 @@ class Torch:
         self.stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         self.mark_written = torch._C._increment_version  # Autograd may have saved one of them.
         self._is_grad_enabled, self._forward_ad = torch.is_grad_enabled, torch.autograd.forward_ad
-        self.is_tracing = torch._C._len_torch_dispatch_stack  # Each of PyTorch's tracers is a dispatch mode.
+        self.is_tracing = torch._C._len_torch_dispatch_stack  # PyTorch's tracers are dispatch modes, but for the next.
+        self._jit_is_tracing = torch._C._is_tracing
 
     def describe(self, arrays: list[Any]) -> tuple[Any, ...] | None:
         if self._is_watched():
@@ -87,7 +88,7 @@ class Torch:
 
     def _is_watched(self) -> bool:
         """By a tracer, or by forward-mode differentiation. Neither shows on a tensor."""
-        return bool(self.is_tracing() or self._forward_ad._current_level >= 0)
+        return bool(self.is_tracing() or self._jit_is_tracing() or self._forward_ad._current_level >= 0)
 
     def dtype(self, name: str) -> Any:
         return getattr(self._torch, DTYPES[name].name)
@@ -106,6 +107,8 @@ class Torch:
             return "needs a gradient, which a kernel does not record; call it under `torch.no_grad()`"
         if self._forward_ad.unpack_dual(array).tangent is not None:
             return "has a forward-mode gradient, which a kernel does not carry; pass its primal"
+        if self._jit_is_tracing():
+            return "is being traced by `torch.jit`, which would leave the kernel out; use `torch.compile`"
         if not (array.is_cuda or array.is_cpu):
             return f"is on the device {array.device}; expected a CUDA device"
         if array.layout is not self._torch.strided or array.is_nested:
