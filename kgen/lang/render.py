@@ -4,6 +4,7 @@ import ast
 import re
 import traceback
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
@@ -22,6 +23,8 @@ _PACKAGE = Path(__file__).parent.parent
 BUILT_IN_TEMPLATES = (_PACKAGE / "templates", _PACKAGE.parent / "templates")  # Installed, and in a checkout.
 
 MAX_RENDERED = 16 << 20
+MAX_STEPS = 1_000_000
+_STEPS = ContextVar("steps", default=0)  # Of the rendering that this thread is doing.
 _MARK = "\0"
 
 
@@ -66,9 +69,16 @@ class _MarkLines(Extension):
 
 
 class _Sandbox(SandboxedEnvironment):
-    """Jinja's sandbox lets one operator use up all memory."""
+    """Jinja's sandbox lets one operator use up all memory, and nested loops all time."""
 
     intercepted_binops = frozenset(["*", "**"])
+
+    def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = super().call(context, function, *args, **kwargs)
+        _STEPS.set(_STEPS.get() + (len(result) if isinstance(result, range) else 1))
+        if _STEPS.get() > MAX_STEPS:
+            raise OverflowError(f"this template takes more than {MAX_STEPS:,} calls and steps of `range`")
+        return result
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         sizes = [len(side) if isinstance(side, str | list | tuple) else 0 for side in (left, right)]
@@ -120,6 +130,7 @@ class Templates:
         )
 
     def render(self, name: str, context: Mapping[str, Any]) -> Source:
+        _STEPS.set(0)
         try:
             pieces, size = [], 0
             for piece in self._environment.get_template(name).generate(context):

@@ -93,6 +93,7 @@ def test_mistakes_with_plain_assembly(examples, file, old, new, message):
         ('{% include "./../secret.j2" %}', "there is no template"),
         ('{{ "a" * 10**10 }}', "too large"),
         ("{{ 9**(9**9) }}", "too large"),
+        ("{% for i in range(99999) %}{% for j in range(99999) %}{% endfor %}{% endfor %}", "more than"),
         ('{% for i in range(99999) %}{{ "a" * 999 }}{% endfor %}', "renders more than"),
         ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}", "recursion"),
         ("{{ plan.parameters.x.__init__.__globals__ }}", "unsafe"),
