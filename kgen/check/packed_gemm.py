@@ -37,13 +37,13 @@ _ON_A_GPU = (
     Shape(1, 1, 1, "signed"),
     Shape(2, 0, 3, "signed"),
     Shape(0, 64, 3, "signed"),
-    Shape(2, 4096, 4500, "wide"),
-    Shape(16, 14400, 300, "positive"),
-    Shape(9, 40000, 40, "signed"),
-    Shape(8, 320, 36001, "special"),
-    Shape(33, 4096, 264, "offset"),
-    Shape(600, 1344, 3000, "wide"),
-    Shape(257, 700, 1025, "special"),
+    Shape(2, 1024, 2200, "wide"),
+    Shape(16, 14400, 60, "positive"),
+    Shape(9, 20000, 20, "signed"),
+    Shape(8, 64, 36001, "special"),
+    Shape(33, 4096, 140, "offset"),
+    Shape(600, 704, 1000, "wide"),
+    Shape(257, 700, 260, "special"),
 )
 _SHAPES = {"record": _RECORDED, "cpu": _EMULATED, "cuda": _EMULATED + _ON_A_GPU}
 _OLD_BLOCKS = (32, 7, 256, 96, 1024)

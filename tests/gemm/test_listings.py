@@ -3,6 +3,7 @@
 import re
 import subprocess
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -91,3 +92,15 @@ def test_nothing_spills(tmp_path, target):
     command = [tool("ptxas"), "-v", "-arch", target, "gemm.ptx"]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"} and "C75" not in log
+
+
+def test_every_packing_has_launches_that_fit(tmp_path):
+    scalings = [("plane", 0), ("row", 0), ("group", 128), ("group", 1024)]
+    for bits, planes, (scales, group), dtype in product((1, 2, 4), (1, 3, 4), scalings, ("f32", "f16")):
+        packing = Packing(bits, [0, 1, -1, 0] if bits == 2 else range(2**bits), planes, scales, group)
+        (kernel,) = read_spec(write_spec(tmp_path, packing, dtype)).kernels
+        for target, shared_bytes in (("sm_89", 99 << 10), ("sm_90a", 227 << 10), ("gfx942", 64 << 10)):
+            described = compiler.plan(kernel, "tuned", TARGETS[target]).manifest
+            for m in (1, 8, 16, 32, 1000):
+                launches = manifest.schedule(described, {"m": m, "k": 1 << 15, "n": 5000, "a": 0, "w": 0}).launches
+                assert launches and max(launch.shared_bytes for launch in launches) <= shared_bytes

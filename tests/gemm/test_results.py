@@ -47,6 +47,13 @@ def test_tiny_scales_survive_f16():
     assert relative_error(ternary_gemm("sm_90a")(a, w, scales), exact) < 1e-6
 
 
+def test_large_bf16_activations_do_not_overflow():
+    a, w, scales = operands(TERNARY, 3, 64, 8, ml_dtypes.bfloat16)
+    a *= ml_dtypes.bfloat16(1e35)
+    exact = a.astype(np.float64) @ TERNARY.weights(w, scales).T
+    assert relative_error(ternary_gemm("sm_90a")(a, w, scales), exact) < 2**-8
+
+
 def test_a_k_longer_than_shared_memory():
     a, w, scales = operands(TERNARY, 8, 2368, 3)
     exact = a.astype(np.float64) @ TERNARY.weights(w, scales).T

@@ -13,6 +13,8 @@ from kgen.targets import Target
 
 MAX_GRID_Y = 65535
 MAX_STREAMED_K = 1 << 24  # A block finds its weights by offsets of 32 bits.
+ENTRY_BYTES = 128  # In a table of weights: a word for each bank.
+PAIR_TABLE_BYTES = 3**6 * ENTRY_BYTES
 LANES_PER_ROW = 4  # In a matrix instruction, on either vendor's chips.
 
 
@@ -60,6 +62,13 @@ class Gemm:
     def words(self, most: int = 4) -> int:
         """The widest load whose chunk has one scale, or 0 if none has."""
         return next((size for size in (4, 2, 1) if size <= most and self.packing.group % self.chunk(size) == 0), 0)
+
+    @property
+    def has_pair_table(self) -> bool:
+        """Whether `Pairs`, in `templates/gemm/tables.j2`, can hold these weights."""
+        packing = self.packing
+        fits = (packing.bits, packing.planes, packing.scales) == (2, 3, "plane") and self.dtype != "f32"
+        return fits and packing.values[3] in packing.values[:3]
 
     def whole_loads(self, words: int) -> list[str]:
         """What must hold for the matrix unit's paths."""

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from kgen import manifest
-from kgen.packing import Packing
-from kgen.plan.packed_gemm.launches import Gemm
+from kgen.plan.packed_gemm.launches import ENTRY_BYTES, PAIR_TABLE_BYTES, Gemm
 
 THREADS = 384
 ARRANGING_THREADS = 512
@@ -13,7 +12,6 @@ FEATURES = 128
 TILE_COLUMNS = 64
 SHARED_BYTES = 227 << 10
 BARRIER_BYTES = 1024
-ENTRY_BYTES = 128  # In a table: a word for each bank.
 MAX_SLOTS = 6
 MAX_SPLITS = 16
 MIN_SHARE = 512  # The columns of k that are worth a block of their own.
@@ -31,21 +29,15 @@ def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
     yield _variant(gemm, 32, f"{m} > {8 if gemm.dtype == 'f32' else 16}")
 
 
-def _table(packing: Packing, parts: int) -> tuple[str, int]:
-    """The cheapest in `templates/gemm/tables.j2`, and its entries."""
-    if (packing.bits, packing.planes, parts) == (2, 3, 1) and packing.values[3] in packing.values[:3]:
-        return "Pairs", 3**6
-    return "Singles", 1 << packing.bits * packing.planes
-
-
 def _variant(gemm: Gemm, rows: int, prefers: str) -> manifest.Variant:
     m, k, n = gemm.m, gemm.k, gemm.n
     element, parts = ("f16", 2) if gemm.dtype == "f32" else (gemm.dtype, 1)
     words = gemm.words(2 if parts > 1 and rows > 32 else 4)
     chunk, tile_bytes = gemm.chunk(words), parts * rows * TILE_COLUMNS * 2
-    table, entries = _table(gemm.packing, parts)
-    slots = min(MAX_SLOTS, (SHARED_BYTES - BARRIER_BYTES - entries * ENTRY_BYTES) // tile_bytes)
-    shared_bytes = BARRIER_BYTES + max(slots * tile_bytes + entries * ENTRY_BYTES, 4 * rows * (FEATURES + 4))
+    singles = "Singles", ENTRY_BYTES << gemm.packing.bits * gemm.packing.planes
+    table, table_bytes = ("Pairs", PAIR_TABLE_BYTES) if gemm.has_pair_table else singles
+    slots = min(MAX_SLOTS, (SHARED_BYTES - BARRIER_BYTES - table_bytes) // tile_bytes)
+    shared_bytes = BARRIER_BYTES + max(slots * tile_bytes + table_bytes, 4 * rows * (FEATURES + 4))
     define = {
         "_rows": str(rows),
         "_chunks": f"max(1, cdiv({k}, {chunk}))",

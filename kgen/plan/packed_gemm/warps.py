@@ -1,83 +1,108 @@
 """The matrix-vector and small-batch paths, on `mma` or MFMA. See `templates/gemm/warps.j2`."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kgen import manifest
 from kgen.dtypes import DTYPES
 from kgen.packing import Packing
-from kgen.plan.packed_gemm.launches import MAX_GRID_Y, Gemm
+from kgen.plan.packed_gemm.launches import MAX_GRID_Y, PAIR_TABLE_BYTES, Gemm
 from kgen.targets import Target
 
-THREADS = 512
 FEATURES = 16  # Of a team.
 COLUMN_PADDING = 64  # Bytes.
 _MFMA_CHIPS = ("gfx90a", "gfx942", "gfx950")
 
 
+class Path(NamedTuple):
+    name: str
+    rows: int  # Of activations, in a block.
+    warps: int
+    blocks: int  # On one processor.
+    teams: int  # The most in a block.
+
+
+def _paths(target: Target, parts: int) -> list[Path]:
+    """Small blocks hide each other's starts and ends, but each must set out all the activations for itself."""
+    if target.vendor == "amd":
+        return [Path("vector", 16 // parts, 8, 1, 8), Path("small_batch", 16 if parts > 1 else 32, 8, 1, 8)]
+    batches = (8,) if parts > 1 else (8, 16)
+    return [
+        Path("vector", 2 if parts > 1 else 1, 4, 5, 1),
+        *(Path(f"small_batch_{rows}", rows, 16, 1, 16) for rows in batches),
+    ]
+
+
 def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
-    target, planes = gemm.target, gemm.packing.planes
+    target, packing = gemm.target, gemm.packing
     element, parts = ("bf16", 3) if gemm.dtype == "f32" else (gemm.dtype, 1)
-    decoder = _decoder(gemm.packing, element, may_round=parts == 1)
+    decoder = _decoder(packing, element, may_round=parts == 1)
     if not (decoder and gemm.words() and (target.capability >= 80 or target.name in _MFMA_CHIPS)):
         return
-    for name, tiles in (("vector", 1), ("small_batch", max(2, parts))):
-        columns = tiles * (8 if target.vendor == "nvidia" else 16)
-        # A thread has 128 registers for its sums, its weights and, before them, its share of the activations.
-        words = gemm.words(2 if planes * (tiles + 2) > 12 or (planes > 1 and gemm.packing.group) else 4)
-        held_bytes = 128 if tiles == 1 or gemm.packing.group else 256
+    paths, tile = _paths(target, parts), 8 if target.vendor == "nvidia" else 16
+    for path in paths:
+        tiles = -(-path.rows * parts // tile)
+        # The table leaves room for the activations only in the largest shared memory.
+        combines = gemm.has_pair_table and path.blocks == 1 and _shared_bytes(target) > PAIR_TABLE_BYTES + (64 << 10)
+        # A thread's registers must hold its sums, its weights and, before them, its share of the activations.
+        crowded = packing.planes * (tiles + 2) > 12 or (packing.planes > 1 and packing.scales != "plane")
+        held_bytes = 256 if tiles > 1 and parts > 1 and packing.scales == "plane" else 128
         plan = {
             "element": element,
-            "decoder": decoder,
-            "threads": THREADS,
-            "rows": columns // parts,
+            "decoder": "Combined(Pairs(table_memory, [factor[0] for factor in factors]))" if combines else decoder,
+            "table_bytes": PAIR_TABLE_BYTES * combines,
+            "threads": path.warps * target.warp,
+            "blocks": path.blocks,
+            "rows": path.rows,
             "parts": parts,
             "tiles": tiles,
-            "words": words,
-            "ahead": 2 if tiles == 1 or planes == 1 else 1,
+            "words": gemm.words(2 if crowded else 4),
+            "depth": 2 if packing.planes == 1 and packing.bits > 1 else 1,
             "held": held_bytes // (gemm.word_codes * DTYPES[gemm.dtype].itemsize),
         }
-        yield _variant(gemm, name, plan, columns)
+        yield _variant(gemm, path, plan, tiles * tile, [] if path is paths[-1] else [f"{gemm.m} <= {path.rows}"])
 
 
-def _variant(gemm: Gemm, name: str, plan: dict[str, Any], columns: int) -> manifest.Variant:
-    target, m, k, n = gemm.target, gemm.m, gemm.k, gemm.n
-    rows, parts, chunk, warps = plan["rows"], plan["parts"], gemm.chunk(plan["words"]), THREADS // target.warp
+def _variant(gemm: Gemm, path: Path, plan: dict[str, Any], columns: int, prefers: list[str]) -> manifest.Variant:
+    processors, m, k, n = gemm.target.processors, gemm.m, gemm.k, gemm.n
+    parts, turn = plan["parts"], plan["depth"] * gemm.chunk(plan["words"])
+    room = _shared_bytes(gemm.target) // min(path.blocks, 4) - plan["table_bytes"]
     define = {
-        "_batches": f"max(1, cdiv({m}, {rows}))",
-        "_rows": f"max(1, min({m}, {rows}))",
+        "_batches": f"max(1, cdiv({m}, {path.rows}))",
+        "_rows": f"max(1, min({m}, {path.rows}))",
         "_tiles": f"max(1, cdiv({n}, {FEATURES}))",
         # Blocks fill the chip a whole number of times, as nearly as they can.
-        "_waves": f"cdiv(_tiles * _batches, {warps * target.processors})",
-        "_teams": f"min({warps}, cdiv(_tiles, max(1, _waves * {target.processors} // _batches)))",
-        "_turns": f"{warps} // _teams",
+        "_waves": f"cdiv(_tiles * _batches, {path.teams * processors})",
+        "_teams": f"min({path.teams}, cdiv(_tiles, max(1, _waves * {processors} // _batches)))",
+        "_turns": f"{path.warps} // _teams",
         "_turn_share": "cdiv(256, _turns)",
         # A span must fit in shared memory and, on its way there, in registers. The spans of k are about equal.
-        "_row_threads": f"{THREADS} // pow2(_rows)",
-        "_room": f"({_shared_bytes(target)} // ({parts} * _rows) - {COLUMN_PADDING}) // {2 * chunk}",
-        "_fit": f"min(_room, {plan['held'] * gemm.word_codes} * _row_threads // {chunk})",
-        "_chunks": f"max(1, cdiv({k}, {chunk}))",
-        "_span": f"{chunk} * min(_fit, cdiv(_chunks, cdiv(_chunks, _fit) * _turns) * _turns)",
+        "_row_threads": f"{plan['threads']} // pow2(_rows)",
+        "_room": f"({room} // ({parts} * _rows) - {COLUMN_PADDING}) // {2 * turn}",
+        "_fit": f"min(_room, {plan['held'] * gemm.word_codes} * _row_threads // {turn})",
+        "_all_turns": f"max(1, cdiv({k}, {turn}))",
+        "_span": f"{turn} * min(_fit, cdiv(_all_turns, cdiv(_all_turns, _fit) * _turns) * _turns)",
     }
+    activations, sums = f"{parts} * _rows * (2 * _span + {COLUMN_PADDING})", 4 * path.warps * FEATURES * columns
     launch = gemm.launch(
-        name,
+        path.name,
         "warps",
         plan,
         grid=[f"cdiv(_tiles, _teams) * min(1, {m}, {n})", "_batches"],
         extras=dict.fromkeys(("teams", "turns", "turn_share", "span", "row_threads"), "i32"),
-        shared_bytes=f"max({parts} * _rows * (2 * _span + {COLUMN_PADDING}), {4 * warps * FEATURES * columns})",
+        shared_bytes=f"{plan['table_bytes']} + max({activations}, {sums})",
     )
     requires = [*gemm.whole_loads(plan["words"]), f"_batches <= {MAX_GRID_Y}"]
-    return manifest.Variant(name, [launch], requires, [f"{m} <= {rows}"] if plan["tiles"] == 1 else [], define)
+    return manifest.Variant(path.name, [launch], requires, prefers, define)
 
 
 def _shared_bytes(target: Target) -> int:
-    """What a block may ask for, less a little for a decoder's table."""
+    """What a block may ask for. On NVIDIA's chips, loads on their way need room in the cache that shares it."""
     if target.vendor == "amd":
         return 63 << 10
-    return {80: 162, 90: 200, 100: 200}.get(target.capability, 98) << 10
+    return (162 if target.capability in (90, 100) else 98) << 10
 
 
 def _decoder(packing: Packing, element: str, may_round: bool) -> str | None:
