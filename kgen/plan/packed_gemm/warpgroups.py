@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kgen import manifest
-from kgen.plan.packed_gemm.launches import ENTRY_BYTES, PAIR_TABLE_BYTES, Gemm
+from kgen.plan.packed_gemm.launches import ENTRY_BYTES, MAX_GRID_Y, PAIR_TABLE_BYTES, Gemm
 
 THREADS = 384
 ARRANGING_THREADS = 512
@@ -64,7 +64,7 @@ def _variant(gemm: Gemm, rows: int, prefers: str) -> manifest.Variant:
         name,
         "warpgroups",
         tiling | {"threads": THREADS, "rows": rows, "slots": slots, "table": table},
-        grid=["_blocks", "1", "_splits"],
+        grid=[f"cdiv({n}, {FEATURES})", f"cdiv({m}, {rows})", "_splits"],
         extras={"tiles": "Const[u8]", "row_factors": "Const[f32]", "partials": "Ptr[f32]", "share": "i32"},
         shared_bytes=str(shared_bytes),
     )
@@ -75,4 +75,5 @@ def _variant(gemm: Gemm, rows: int, prefers: str) -> manifest.Variant:
         grid=[f"cdiv({n}, {GATHERING_THREADS})", f"{m} if _splits > 1 else 0"],
         extras={"partials": "Const[f32]", "splits": "i32"},
     )
-    return manifest.Variant(name, [arrange, multiply, gather], gemm.whole_loads(words), [prefers], define, workspace)
+    requires = [*gemm.whole_loads(words), f"{m} <= {rows * MAX_GRID_Y}"]
+    return manifest.Variant(name, [arrange, multiply, gather], requires, [prefers], define, workspace)
