@@ -15,7 +15,7 @@ def _laid_out(value: object, indent: str) -> str:
         return flat
     inner = indent + "  "
     if isinstance(value, dict):
-        members = [f"{_laid_out(key, '')}: {_laid_out(member, inner)}" for key, member in value.items()]
+        members = [f"{_laid_out(str(key), '')}: {_laid_out(member, inner)}" for key, member in value.items()]
     else:
         members = [_laid_out(member, inner) for member in value]
     return f"{flat[0]}\n{inner}" + f",\n{inner}".join(members) + f"\n{indent}{flat[-1]}"
