@@ -13,8 +13,9 @@ import torch
 import kgen
 
 CHUNK = 2**27
+IN_PYTORCH = ("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "sigmoid")
 EXACT: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    **{name: getattr(torch, name) for name in "sqrt rsqrt exp expm1 log log1p sin cos tanh erf sigmoid".split()},
+    **{name: getattr(torch, name) for name in IN_PYTORCH},
     "silu": lambda x: x * torch.sigmoid(x),
     "gelu": lambda x: x / 2 * torch.erfc(-x / math.sqrt(2)),
     "gelu_tanh": lambda x: x * torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
