@@ -10,15 +10,16 @@ import numpy as np
 from kgen.case import Argument, Buffer, Case, Pointer, Step
 from kgen.casefile import dim3, size_of
 from kgen.device import Dim3, Launch
+from kgen.dtypes import DTYPES
 from kgen.emulator.launch import check_argument_count, checked_launch
 from kgen.errors import KgenError, Place
 from kgen.listing.demangle import find_kernel
 from kgen.listing.model import Listing, Parameter
-from kgen.values import POINTER_BYTES, TYPE_NAMES, TYPES, load_array, scalar, type_named
+from kgen.values import POINTER_BYTES, TYPE_NAMES, load_array, scalar, type_named
 
 # What the listing says of a parameter's type, where it says anything.
 _DECLARED_TYPES = {
-    **{name: name for name in TYPES},
+    **{name: name for name in DTYPES},
     **{f"s{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
     "global_buffer": "u64",
     "dynamic_shared_pointer": "u32",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from kgen import manifest
 from kgen.kinds import module_of
 from kgen.lang.ir import KernelIR
-from kgen.lang.llvm import compile_module, llvm_version, module_text
+from kgen.lang.llvm import compile_module, llvm_version, module_text, warm_up
 from kgen.lang.lower import lower
 from kgen.lang.render import Source, templates_in
 from kgen.plain_text import checked_plain_text
@@ -62,6 +62,7 @@ def _compile(entries: Sequence[Entry], target: Target) -> tuple[str, str]:
     """The assembly, and the LLVM IR that it came from, if any."""
     if len(entries) == 1 and plain_vendor(entries[0].template):
         return checked_plain_text(render(entries[0], target), entries[0], target), ""
+    warm_up()
     kernels = [lower_entry(entry, target) for entry in entries]
     return compile_module(kernels, target), module_text(kernels, target)
 

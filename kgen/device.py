@@ -23,18 +23,6 @@ class Launch:
     arguments: tuple[bytes, ...]  # One for each parameter, little-endian.
 
 
-class Finding(Exception):
-    """A kernel misbehaved. The command line prints it and exits with status 1."""
-
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(kind, message)
-        self.kind = kind  # Such as "out of bounds" or "race". `docs/run.md` lists them.
-        self.message = message
-
-    def __str__(self) -> str:
-        return f"{self.kind}: {self.message}"
-
-
 class Device(Protocol):
     def upload(self, name: str, content: Bytes, skew: int = 0) -> int:
         """Copy `content` to a new buffer, `skew` bytes past an aligned address, and return its address."""

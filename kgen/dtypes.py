@@ -5,20 +5,18 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-ELEMENT_TYPES: dict[str, np.dtype[Any]] = {
+DTYPES: dict[str, np.dtype[Any]] = {
+    **{f"{sign}{8 * size}": np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)},
     "f16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "f32": np.dtype(np.float32),
     "f64": np.dtype(np.float64),
-    "i32": np.dtype(np.int32),
+    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),  # The OCP form.
+    "e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "e4m3fnuz": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "e5m2fnuz": np.dtype(ml_dtypes.float8_e5m2fnuz),
 }
-# These are for sizes and positions, packed weights and FP8 caches. `compute` has no arrays of them.
-DTYPES: dict[str, np.dtype[Any]] = ELEMENT_TYPES | {
-    "i64": np.dtype(np.int64),
-    "u32": np.dtype(np.uint32),
-    "u8": np.dtype(np.uint8),
-    "e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
-}
+ELEMENT_TYPES = {name: DTYPES[name] for name in ("f16", "bf16", "f32", "f64", "i32")}  # Those that `compute` has.
 
 
 def float_info(dtype: str) -> Any:

@@ -61,6 +61,18 @@ class ArgumentError(KgenError, TypeError, ValueError):
     """A loaded kernel was called with something that it cannot take. Nothing was launched."""
 
 
+class Finding(Exception):
+    """A kernel misbehaved. The command line prints it and exits with status 1."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = kind  # Such as "out of bounds" or "race". `docs/run.md` lists them.
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A remedy for an unknown word: the nearest known one, or else all of them."""
     choices = sorted(known)

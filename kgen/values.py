@@ -9,30 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kgen.dtypes import DTYPES
 from kgen.emulator import floats
 from kgen.errors import KgenError, Place, suggest
 
 POINTER_BYTES = 8
-TYPES: dict[str, np.dtype[Any]] = {
-    **{f"{sign}{8 * size}": np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)},
-    "f16": floats.F16,
-    "bf16": floats.BF16,
-    "f32": floats.F32,
-    "f64": floats.F64,
-    "e4m3": floats.E4M3,
-    "e5m2": floats.E5M2,
-    "e4m3fnuz": floats.E4M3_FNUZ,
-    "e5m2fnuz": floats.E5M2_FNUZ,
-}
-TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
+TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 # The .npy format has no names for these, so they are stored as unsigned integers.
-_STORED_AS_BITS = {dtype for dtype in TYPES.values() if not issubclass(dtype.type, np.number)}
+_STORED_AS_BITS = {dtype for dtype in DTYPES.values() if not issubclass(dtype.type, np.number)}
 
 
 def type_named(name: str) -> np.dtype[Any]:
-    if name not in TYPES:
-        raise KgenError(f"{name!r} is not a type", None, suggest(name, TYPES))
-    return TYPES[name]
+    if name not in DTYPES:
+        raise KgenError(f"{name!r} is not a type", None, suggest(name, DTYPES))
+    return DTYPES[name]
 
 
 def scalar(value: object, dtype: np.dtype[Any]) -> np.generic:

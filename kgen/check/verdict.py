@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from kgen.case import Case
 from kgen.check.bounds import Bounded
 from kgen.check.trials import Trial
-from kgen.device import Device, Finding
+from kgen.device import Device
+from kgen.errors import Finding
 from kgen.listing.model import Listing
 
 Results = Mapping[str, NDArray[Any]]

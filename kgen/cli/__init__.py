@@ -6,7 +6,7 @@ import sys
 import typer
 
 from kgen.cli import build, diff, inspect, new, run, schema, specs, validate
-from kgen.errors import KgenError
+from kgen.errors import Finding, KgenError
 
 app = typer.Typer(
     help="Compile kernel specs to PTX and AMDGPU assembly, and check the result without a GPU.",
@@ -33,10 +33,6 @@ def main() -> None:
     except (KgenError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
-    except Exception as error:
-        from kgen.device import Finding  # It loads NumPy, which most commands never need.
-
-        if not isinstance(error, Finding):
-            raise
-        print(error, file=sys.stderr)
+    except Finding as finding:
+        print(finding, file=sys.stderr)
         sys.exit(1)

@@ -38,14 +38,17 @@ def validate(
     wanted = validation.chosen_kernels(whole, kernels or ())
     supplied = {spec.path: open_supplied(spec, references) for spec in wanted if spec.scheduled("drop-in")}
     say_once(report.notes(wanted, supplied))
+    left_out: list[str] = []
     if device == "cuda":
         wanted, left_out = validation.runnable_on_gpu(wanted, chosen)
-        say_once(f"{name} was not run: this GPU cannot, and the emulator can" for name in left_out if not quick)
+        say_once(f"{name} was not run: this GPU cannot, and the emulator can" for name in left_out)
 
     if quick:
         jobs = []
         for spec in wanted:
-            if source := supplied.get(spec.path):
+            if (source := supplied.get(spec.path)) and source.target in left_out:
+                continue
+            if source:
                 jobs.append(validation.quick_job(spec, source, device, references))
             elif spec.reference and spec.scheduled("drop-in"):
                 raise KgenError(f"{spec.path} has neither its supplied file nor a record", remedy="pass `--references`")

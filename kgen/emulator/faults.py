@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from kgen.device import Dim3, Finding, Launch
+from kgen.device import Dim3, Launch
+from kgen.errors import Finding
 from kgen.listing.model import Listing
 
 

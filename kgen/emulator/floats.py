@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
+from kgen.dtypes import DTYPES
 from kgen.emulator import doubles
 from kgen.emulator.doubles import round_to_odd, two_sum
 from kgen.emulator.storage import Array
@@ -18,14 +19,8 @@ from kgen.emulator.storage import Array
 # To nearest even, toward zero, toward minus infinity, toward plus infinity.
 Rounding = Literal["rn", "rz", "rm", "rp"]
 
-F64 = np.dtype(np.float64)
-F32 = np.dtype(np.float32)
-F16 = np.dtype(np.float16)
-BF16 = np.dtype(ml_dtypes.bfloat16)
-E4M3 = np.dtype(ml_dtypes.float8_e4m3fn)  # The OCP form.
-E5M2 = np.dtype(ml_dtypes.float8_e5m2)
-E4M3_FNUZ = np.dtype(ml_dtypes.float8_e4m3fnuz)
-E5M2_FNUZ = np.dtype(ml_dtypes.float8_e5m2fnuz)
+F64, F32, F16, BF16 = (DTYPES[name] for name in ("f64", "f32", "f16", "bf16"))
+E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ = (DTYPES[name] for name in ("e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"))
 
 _FORMATS: dict[np.dtype[Any], Any] = {
     dtype: ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

@@ -53,7 +53,7 @@ def common_type(operands: Sequence[Any]) -> Number:
         if any(isinstance(operand, float) for operand in operands):
             return F32
         return BOOL if all(isinstance(operand, bool) for operand in operands) else I32
-    widest = max(types, key=lambda type: type.bits)
+    widest = max(types, key=lambda type: (type.kind == "float", type.bits))
     width = max(type.width for type in types)
     for type in types:
         widens = type.is_integer and widest.is_integer and type.bits < widest.bits

@@ -58,6 +58,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # A forked child must not talk down its parent's pipes.
 
 
+def warm_up() -> None:
+    """Start a worker, which then loads LLVM while this process gets its request ready."""
+    if not _idle:
+        _idle.append(_Worker())
+
+
 def _ask(*request: str) -> str:
     try:
         worker = _idle.pop()

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kgen.device import Bytes, Finding, Launch
+from kgen.device import Bytes, Launch
 from kgen.emulator.launch import checked_launch
-from kgen.errors import KgenError
+from kgen.errors import Finding, KgenError
 from kgen.listing.model import Listing
 from kgen.runtime.driver import call, cuda, gpu
 

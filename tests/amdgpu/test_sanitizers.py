@@ -5,9 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from kgen.device import Finding
 from kgen.emulator.device import Emulator
-from kgen.errors import KgenError
+from kgen.errors import Finding, KgenError
 from tests.amdgpu.harness import assembled, compiled, run
 
 POINTER = "s_load_dwordx2 s[4:5], s[0:1], 0\ns_waitcnt lgkmcnt(0)\nv_lshlrev_b32 v1, 2, v0\n"  # Lines 1 to 3.

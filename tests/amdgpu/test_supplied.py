@@ -7,8 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from kgen.device import Finding, Launch
+from kgen.device import Launch
 from kgen.emulator.device import Emulator
+from kgen.errors import Finding
 from kgen.listing.amdgpu import read_amdgpu
 from kgen.listing.model import Parameter
 from tests.support import references

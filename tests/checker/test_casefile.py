@@ -3,8 +3,8 @@ import pytest
 
 from kgen.case import Buffer, Case, Pointer, Step, Struct
 from kgen.casefile import load_case, save_case
+from kgen.dtypes import DTYPES
 from kgen.errors import KgenError
-from kgen.values import TYPES
 
 LAUNCH = '[[launch]]\nentry = "k"\ngrid = 1\nblock = [4, 2]\n'
 
@@ -14,10 +14,10 @@ def load(folder, text):
     return load_case(folder / "case.toml")
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", DTYPES)
 def test_every_type_round_trips_bit_for_bit(tmp_path, name):
     content = np.concatenate([np.full(8, 255), np.random.default_rng(0).integers(0, 256, 248)])
-    array = content.astype(np.uint8).view(TYPES[name]).reshape(4, -1)
+    array = content.astype(np.uint8).view(DTYPES[name]).reshape(4, -1)
     struct = Struct(32, {0: Pointer("x.1", -8), 16: np.int32(-1)})
     step = Step('a"b', (2, 3, 4), (5, 1, 1), (Pointer("x.1"), struct, *array.ravel()), 64)
     save_case(Case({"x.1": Buffer(array, skew=8)}, (step,)), tmp_path / "new/case.toml")

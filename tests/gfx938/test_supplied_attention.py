@@ -7,7 +7,7 @@ import pytest
 
 from kgen.check.attention_host import schedule
 from kgen.check.attention_problem import answer, make_problem
-from kgen.device import Finding
+from kgen.errors import Finding
 from tests.gfx938.flash_mla import FAULTS, SPLIT_LIMITS, VARIANTS, assert_rounded, attend, supplied
 
 RAGGED = (65, 0, 1, 450, 63, 64, 0)

@@ -6,10 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from kgen.device import Finding
 from kgen.emulator.amdgpu.device import AmdEmulator
 from kgen.emulator.amdgpu.watch import Work
-from kgen.errors import KgenError
+from kgen.errors import Finding, KgenError
 from tests.amdgpu.harness import assembled, run
 
 GROUP, LINE = np.divmod(np.arange(64), 16)

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from kgen.device import Finding
 from kgen.emulator.device import Emulator
-from kgen.errors import KgenError
+from kgen.errors import Finding, KgenError
 from tests.ptx.collective import FAMILIES, FILL, FREE, MEET, MINE, KernelProbe, descriptor, init, vector, wait
 
 COPY = "cp.async.cg.shared.global [r0], [a0], 16;"

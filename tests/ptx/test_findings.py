@@ -2,9 +2,8 @@
 
 import pytest
 
-from kgen.device import Finding
 from kgen.emulator.device import Emulator
-from kgen.errors import KgenError
+from kgen.errors import Finding, KgenError
 from tests.ptx.kernels import run
 
 CLUSTER = {"blocks": 2, "directives": ".reqnctapercluster 2"}

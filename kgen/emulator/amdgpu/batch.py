@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from kgen.device import Finding, Launch
+from kgen.device import Launch
 from kgen.emulator.amdgpu.attendance import Attendance
 from kgen.emulator.amdgpu.chips import Unmodelled
 from kgen.emulator.amdgpu.control import END
@@ -25,6 +25,7 @@ from kgen.emulator.amdgpu.waves import Waves
 from kgen.emulator.faults import Fault, finding
 from kgen.emulator.memory import GlobalMemory, PrivateMemory
 from kgen.emulator.storage import Array
+from kgen.errors import Finding
 
 # After this many instructions a group lets the others run, in case it is spinning until they do.
 _TURN = 20_000

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kgen.device import Dim3, Finding, Launch
+from kgen.device import Dim3, Launch
 from kgen.emulator.faults import finding
 from kgen.emulator.memory import GlobalMemory, PrivateMemory
 from kgen.emulator.ptx.symbols import Symbols
 from kgen.emulator.shared import SharedMemory
 from kgen.emulator.storage import Array, Indices
-from kgen.errors import KgenError, Place
+from kgen.errors import Finding, KgenError, Place
 from kgen.listing.ptx_syntax import integer
 
 WARP = 32

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgen.device import Finding
 from kgen.emulator.ptx.actions import Call, Exit, Jump, Meeting, Pause, Return
 from kgen.emulator.ptx.batch import SPECIAL_REGISTERS, Batch, Party, special_register
 from kgen.emulator.ptx.program import Program, Routine, Segment
 from kgen.emulator.ptx.symbols import FRAME_ALIGNMENT
 from kgen.emulator.ptx.threads import Threads
 from kgen.emulator.storage import Array, Indices
+from kgen.errors import Finding
 from kgen.listing.ptx_declarations import align_up
 
 _DEEPEST_CALL = 256
