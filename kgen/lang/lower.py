@@ -66,10 +66,10 @@ def _options(interpreter: Interpreter, kernel: ast.FunctionDef, target: Target) 
         match kernel.decorator_list:
             case [ast.Call(ast.Name("kernel"), [], keywords)]:
                 known = _Options.__dataclass_fields__
-                given = {one_of(item.arg, known): count_of(interpreter.evaluate(item.value)) for item in keywords}
+                given = {one_of(item.arg, known): interpreter.evaluate(item.value) for item in keywords}
             case _:
                 raise Mistake("the only decorator is `@kernel(threads=...)`")
-        options = _Options(**given)
+        options = _Options(**{name: count_of(value) for name, value in given.items() if value is not None})
         if options.threads > MAX_THREADS:
             raise Mistake(f"a block has at most {MAX_THREADS} threads")
         if options.cluster > target.max_cluster:

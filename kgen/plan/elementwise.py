@@ -36,7 +36,9 @@ def elementwise_launch(planning: Planning, nests: Sequence[tuple[Layout, int]], 
         body = speller.storing(layout.rows, layout.nest.stores)
         loops.append({"count": speller.integer(layout.rows.count), "width": width, "tiles": tiles, "body": body})
         blocks.append(f"cdiv({layout.rows.count}, {threads * tiles * width})")
-    entry = planning.add(suffix, "elementwise.j2", interface.params, {"threads": threads, "loops": loops})
+    # From sm_100, `ptxas` spills a little to fit one more block, unless it is told that one is enough.
+    plan = {"threads": threads, "blocks": 1 if planning.target.capability >= 100 else None, "loops": loops}
+    entry = planning.add(suffix, "elementwise.j2", interface.params, plan)
     return manifest.Launch(entry, interface.parameters, [" + ".join(blocks)], [str(threads)])
 
 

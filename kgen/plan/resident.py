@@ -60,8 +60,8 @@ def _tiers(teams: Teams, words: int, crowded: bool) -> Iterator[_Tier]:
     if not teams.layout.folds_inner:
         yield _Tier(min(most_tiles, 8), lanes=teams.threads // 8)
         return
-    # A smaller block leaves each thread more registers.
-    longest = _Tier(most_tiles, 768 if crowded else 1024, whole_warps=True)
+    # A smaller block leaves each thread more registers, and chips before sm_70 spend more of them on addresses.
+    longest = _Tier(most_tiles, 1024 - 256 * crowded - 256 * (0 < target.capability < 70), whole_warps=True)
     cluster = replace(longest, cluster=target.max_cluster)
     if cluster.cluster > 1:
         few_long_rows = (f"{teams.rows} <= {target.processors // cluster.cluster}", f"{teams.count} > 8192")

@@ -20,7 +20,7 @@ EXAMPLES = [(path, target.name) for path in sorted(ROOT.glob("examples/*.toml"))
 # Between them: both team layouts, clusters, every element type, atomics, and most of the math library.
 SAMPLE = {
     "specs/transformer.toml": ["softmax"],
-    "specs/rnn.toml": ["batchnorm_stats"],
+    "specs/rnn.toml": ["batchnorm_stats", "lstm_gates_backward"],
     "tests/compiler/specs/reductions.toml": ["column_moments"],
     "tests/compiler/specs/elementwise.toml": ["transpose", "interleaved", "integers", "floats", "gated"],
 }
