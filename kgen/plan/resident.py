@@ -30,10 +30,7 @@ def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
     folded = loads_in(fold.operands[0] for fold in folds_in(values_of(stores)))
     late = [node for node in loads_in(values_of(nest.per_column)) if node not in folded]
     rounds = len(rounds_of(values_of(stores)))
-    # Chips before sm_70 spend more registers on addresses.
-    crowded = (
-        len(late) > 1 or len(folds_in(values_of(stores))) > 2 or teams.is_heavy or 0 < teams.target.capability < 70
-    )
+    crowded = len(late) > 1 or len(folds_in(values_of(stores))) > 2 or teams.is_heavy
     for tier in _tiers(teams, max(teams.words(folded), 1), crowded):
         columns = teams.step * tier.tiles * tier.cluster
         wanted = f"cdiv({teams.count}, {columns})"
