@@ -11,7 +11,7 @@ from rich.text import Text
 
 from kgen.casefile import save_case
 from kgen.check.supplied import Supplied, SuppliedFile, record_path
-from kgen.listing.demangle import short_name
+from kgen.listing.demangle import brief_name
 from kgen.spec.model import Spec
 from kgen.targets import TARGETS
 from kgen.terminal import notes_of
@@ -80,7 +80,7 @@ def _table(outcomes: Sequence[Outcome], spec: Spec) -> Table:
     for kernel in spec.kernels:
         for entry in ("", *kernel.replaces):
             if cells := {o.job.target: _cell(o) for o in own if (o.kernel, o.entry) == (kernel.name, entry)}:
-                name = short_name(entry) if entry and len(kernel.replaces) > 1 else kernel.name
+                name = brief_name(entry) if entry and len(kernel.replaces) > 1 else kernel.name
                 table.add_row(name, "drop-in" if entry else "tuned", *(cells.get(target, "-") for target in targets))
     return table
 
@@ -92,7 +92,7 @@ def _supplied_table(outcomes: Sequence[Outcome]) -> Table:
     for outcome in outcomes:
         same = Text("same", _STYLES["passed"]) if outcome.verdict.same_interface else Text("DIFFERS", _STYLES["failed"])
         counts = ("-" if count is None else str(count) for count in outcome.instructions)
-        name = short_name(outcome.entry)
+        name = brief_name(outcome.entry)
         table.add_row(name, outcome.job.target, same, _cell(outcome), *counts)
     return table
 

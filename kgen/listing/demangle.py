@@ -1,6 +1,7 @@
 """C++ kernel names as people read and type them."""
 
 import functools
+import re
 
 import demangle as itanium
 
@@ -20,6 +21,15 @@ def short_name(symbol: str) -> str:
     if demangle(symbol) == symbol:
         return symbol
     return itanium.signature(symbol, language="itanium").qualified_name
+
+
+def brief_name(symbol: str) -> str:
+    """For a table's row: no namespace, and of the template's arguments only its own numbers and bools."""
+    name, _, arguments = short_name(symbol).partition("<")
+    while (flatter := re.sub(r"<[^<>]*>", "", arguments)) != arguments:
+        arguments = flatter
+    literals = re.findall(r"\b(?:\d+|true|false)\b", arguments)
+    return name.rpartition("::")[2] + (f"<{', '.join(literals)}>" if literals else "")
 
 
 def spellings(symbol: str) -> set[str]:

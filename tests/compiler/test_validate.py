@@ -10,6 +10,7 @@ from kgen import compiler
 from kgen.check.checker import check_tuned, checker_of
 from kgen.check.verdict import judged
 from kgen.emulator.device import Emulator
+from kgen.listing.demangle import brief_name
 from kgen.listing.read import parse_listing
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS
@@ -134,3 +135,7 @@ def test_diff_runs_tuned_kernels_on_both_sides(tmp_path, old, new, said):
     result = kgen("diff", original, "edited.ptx", *arguments, cwd=tmp_path)
     assert said in result.stdout and result.returncode == (said == "results differ")
     assert bool(list(tmp_path.glob("kgen-failures/rnn/*/case.toml"))) == (said == "results differ")
+
+
+def test_a_long_template_name_fits_a_row():
+    assert brief_name("_ZN5outer6kernelINS_4TileILi8EfEELb1ELi64EEEvPf") == "kernel<true, 64>"
