@@ -12,7 +12,16 @@ from tests.gemm.specs import TERNARY, aligned, operands, relative_error, write_s
 from tests.support import ROOT
 
 # With each, the rows of activations that lead to another path.
-PATHS = [("sm_90a", 1), ("sm_90a", 7), ("sm_90a", 20), ("sm_90a", 100), ("sm_70", 1), ("sm_70", 5), ("gfx942", 9)]
+PATHS = [
+    ("sm_90a", 1),
+    ("sm_90a", 2),
+    ("sm_90a", 7),
+    ("sm_90a", 20),
+    ("sm_90a", 100),
+    ("sm_70", 1),
+    ("sm_70", 5),
+    ("gfx942", 9),
+]
 
 
 @cache

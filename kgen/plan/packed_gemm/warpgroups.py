@@ -25,7 +25,8 @@ def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
     # Sums that leave the matrix unit as they go need twice the registers.
     if gemm.dtype != "f32" and not packing.group:
         yield _variant(gemm, 256, f"{m} > 128 and (cdiv({m}, 128) % 2 == 0 or {m} > 512)")
-    yield _variant(gemm, 128, f"{m} > 32")
+    # For f32, two tiles of 32 rows take less time than one of 128.
+    yield _variant(gemm, 128, f"{m} > {64 if gemm.dtype == 'f32' else 32}")
     yield _variant(gemm, 32, f"{m} > {8 if gemm.dtype == 'f32' else 16}")
 
 

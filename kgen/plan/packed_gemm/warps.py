@@ -22,17 +22,17 @@ class Path(NamedTuple):
     warps: int
     blocks: int  # On one processor.
     teams: int  # The most in a block.
+    fold: int = 1  # The rows of a multiply that one feature takes.
 
 
 def _paths(target: Target, parts: int) -> list[Path]:
     """Small blocks hide each other's starts and ends, but each must set out all the activations for itself."""
     if target.vendor == "amd":
         return [Path("vector", 16 // parts, 8, 1, 8), Path("small_batch", 16 if parts > 1 else 32, 8, 1, 8)]
-    batches = (8,) if parts > 1 else (8, 16)
-    return [
-        Path("vector", 2 if parts > 1 else 1, 4, 5, 1),
-        *(Path(f"small_batch_{rows}", rows, 16, 1, 16) for rows in batches),
-    ]
+    batches = [Path(f"small_batch_{rows}", rows, 16, 1, 16) for rows in (8, 16)]
+    if parts > 1:
+        return [Path("vector", 1, 4, 5, 2, fold=2), Path("vector_2", 2, 4, 5, 1), batches[0]]
+    return [Path("vector", 1, 4, 5, 2, fold=4), *batches]
 
 
 def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
@@ -43,7 +43,8 @@ def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
         return
     paths, tile = _paths(target, parts), 8 if target.vendor == "nvidia" else 16
     for path in paths:
-        tiles = -(-path.rows * parts // tile)
+        fold = path.fold if packing.planes > 1 and not packing.group else 1
+        tiles = -(-path.rows * parts * fold // tile)
         # The table leaves room for the activations only in the largest shared memory.
         combines = gemm.has_pair_table and path.blocks == 1 and _shared_bytes(target) > PAIR_TABLE_BYTES + (64 << 10)
         # A thread's registers must hold its sums, its weights and, before them, its share of the activations.
@@ -58,6 +59,7 @@ def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
             "rows": path.rows,
             "parts": parts,
             "tiles": tiles,
+            "fold": fold,
             "words": gemm.words(2 if crowded else 4),
             "depth": 2 if packing.planes == 1 and packing.bits > 1 else 1,
             "held": held_bytes // (gemm.word_codes * DTYPES[gemm.dtype].itemsize),
@@ -67,12 +69,12 @@ def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
 
 def _variant(gemm: Gemm, path: Path, plan: dict[str, Any], columns: int, prefers: list[str]) -> manifest.Variant:
     processors, m, k, n = gemm.target.processors, gemm.m, gemm.k, gemm.n
-    parts, turn = plan["parts"], plan["depth"] * gemm.chunk(plan["words"])
+    parts, turn = plan["parts"], plan["depth"] * plan["fold"] * gemm.chunk(plan["words"])
     room = _shared_bytes(gemm.target) // min(path.blocks, 4) - plan["table_bytes"]
     define = {
         "_batches": f"max(1, cdiv({m}, {path.rows}))",
         "_rows": f"max(1, min({m}, {path.rows}))",
-        "_tiles": f"max(1, cdiv({n}, {FEATURES}))",
+        "_tiles": f"max(1, cdiv({n}, {FEATURES // plan['fold']}))",
         # Blocks fill the chip a whole number of times, as nearly as they can.
         "_waves": f"cdiv(_tiles * _batches, {path.teams * processors})",
         "_teams": f"min({path.teams}, cdiv(_tiles, max(1, _waves * {processors} // _batches)))",
