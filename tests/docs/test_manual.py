@@ -43,7 +43,7 @@ def shell(line, folder, **environment):
     script = f'kgen() {{ {shlex.quote(sys.executable)} -m kgen "$@"; }}; {line}'
     inherited = {name: value for name, value in os.environ.items() if name != "KGEN_REFERENCES"}
     environment = inherited | {"PYTHONPATH": str(ROOT)} | environment
-    return subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run([tool("bash"), "-ec", script], cwd=folder, env=environment, capture_output=True, text=True)
 
 
 def check_options(line):
