@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct
 from kgen.device import ALLOCATION_ALIGNMENT, Dim3
 from kgen.errors import KgenError, Place, suggest
-from kgen.values import POINTER_BYTES, TYPE_NAMES, load_array, save_array, scalar, type_named
+from kgen.targets import POINTER_BYTES
+from kgen.values import TYPE_NAMES, load_array, save_array, scalar, type_named
 
 _MAX_BUFFER_BYTES = 2**32
 _MAX_STRUCT_BYTES = 2**15

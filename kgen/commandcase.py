@@ -15,7 +15,8 @@ from kgen.emulator.launch import check_argument_count, checked_launch
 from kgen.errors import KgenError, Place
 from kgen.listing.demangle import find_kernel
 from kgen.listing.model import Listing, Parameter
-from kgen.values import POINTER_BYTES, TYPE_NAMES, load_array, scalar, type_named
+from kgen.targets import POINTER_BYTES
+from kgen.values import TYPE_NAMES, load_array, scalar, type_named
 
 # What the listing says of a parameter's type, where it says anything.
 _DECLARED_TYPES = {

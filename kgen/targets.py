@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from kgen.errors import KgenError, Place, suggest
 from kgen.listing.model import Vendor
 
+MAX_THREADS = 1024  # In a block, on every target.
+POINTER_BYTES = 8
+
 
 @dataclass(frozen=True)
 class Target:

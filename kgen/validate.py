@@ -42,10 +42,7 @@ class Outcome:
     kernel: str
     verdict: Verdict
     entry: str = ""  # Of a drop-in.
-    instructions: tuple[int | None, int | None] = (
-        None,
-        None,
-    )  # Of a drop-in: the supplied kernel's, and ours.
+    instructions: tuple[int | None, int | None] = (None, None)  # Of a drop-in: the supplied kernel's, and ours.
     assembly: str = ""  # Kept where a case failed, so that it can be replayed.
 
 

@@ -13,7 +13,6 @@ from kgen.dtypes import DTYPES
 from kgen.emulator import floats
 from kgen.errors import KgenError, Place, suggest
 
-POINTER_BYTES = 8
 TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 # The .npy format has no names for these, so they are stored as unsigned integers.
 _STORED_AS_BITS = {dtype for dtype in DTYPES.values() if not issubclass(dtype.type, np.number)}

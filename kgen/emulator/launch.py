@@ -7,8 +7,8 @@ from kgen.device import Launch
 from kgen.errors import KgenError, Place
 from kgen.listing.demangle import find_kernel
 from kgen.listing.model import Kernel, Listing
+from kgen.targets import MAX_THREADS
 
-MAX_THREADS = 1024
 _MAX_GRID = {"nvidia": (2**31 - 1, 65535, 65535), "amd": (2**32 - 1,) * 3}
 _MAX_BLOCK = {"nvidia": (1024, 1024, 64), "amd": (1024,) * 3}
 # The most that any of the vendor's chips gives a block.

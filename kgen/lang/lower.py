@@ -13,11 +13,10 @@ from kgen.lang.render import Source
 from kgen.lang.scope import Function, Scope
 from kgen.lang.statements import Interpreter
 from kgen.lang.values import ADDRESS_SPACES, NUMBERS, Mistake, Number, Pointer, Value, expect
-from kgen.targets import Target
+from kgen.targets import MAX_THREADS, Target
 
 __all__ = ["TYPES", "lower", "machine", "memory"]  # Importing the last two fills the table of built-ins.
 
-MAX_THREADS = 1024
 TYPES = {**NUMBERS, "Ptr": PointerMaker(read_only=False), "Const": PointerMaker(read_only=True)}
 
 

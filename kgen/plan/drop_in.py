@@ -12,10 +12,9 @@ from kgen.plan.stages import Nest, overwritten_too_soon, rounds_of, values_of
 from kgen.shapes import Dim, Poly, solve
 from kgen.spec.drop_in import DropIn, summand
 from kgen.spec.graph import Fold, Store, folds_in, union
-from kgen.targets import Target
+from kgen.targets import MAX_THREADS, Target
 
 USUAL_THREADS = 256
-MAX_THREADS = 1024
 _LARGEST = {"i32": (1 << 31) - 1, "u32": (1 << 32) - 1, "i64": (1 << 63) - 1}
 
 

@@ -6,8 +6,7 @@ from kgen import manifest
 from kgen.dtypes import DTYPES
 from kgen.plan.model import Plan, Planning
 from kgen.spec.own_template import OwnTemplate
-
-POINTER_BYTES = 8
+from kgen.targets import POINTER_BYTES
 
 
 @dataclass(frozen=True)

@@ -18,13 +18,12 @@ from kgen.formula import is_constant, names_in
 from kgen.lang.render import BUILT_IN_TEMPLATES
 from kgen.manifest import WORKSPACE_ALIGNMENT, Argument, Kernel, Launch, Manifest, Parameter
 from kgen.ship.formulas import translate
-from kgen.targets import TARGETS
+from kgen.targets import POINTER_BYTES, TARGETS
 
 # C has no narrow floats: their arrays are bits, and their scalars are floats that the header rounds.
 _ELEMENTS = {"f32": "float", "f64": "double", "i32": "int32_t", "i64": "int64_t", "u32": "uint32_t"}
 _ELEMENTS |= {"f16": "uint16_t", "bf16": "uint16_t", "u8": "uint8_t", "e4m3": "uint8_t"}
 _SCALARS = _ELEMENTS | {"f16": "float", "bf16": "float"}
-_POINTER_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ def _launches(kernel: Kernel) -> list[Launch]:
 def _size(parameter: Parameter) -> int:
     if parameter.type == "struct":
         return int(parameter.value)
-    return _POINTER_BYTES if parameter.type == "pointer" else DTYPES[parameter.type].itemsize
+    return POINTER_BYTES if parameter.type == "pointer" else DTYPES[parameter.type].itemsize
 
 
 def _layout(parameters: Iterable[Parameter]) -> tuple[dict[int, Parameter], int]:
@@ -112,7 +111,7 @@ def _layout(parameters: Iterable[Parameter]) -> tuple[dict[int, Parameter], int]
     end = 0
     for parameter in parameters:
         is_struct = parameter.type == "struct"
-        start = end + -end % (_POINTER_BYTES if is_struct else _size(parameter))
+        start = end + -end % (POINTER_BYTES if is_struct else _size(parameter))
         placed |= {start + at: field for at, field in (parameter.fields if is_struct else {0: parameter}).items()}
         end = start + _size(parameter)
     return placed, end

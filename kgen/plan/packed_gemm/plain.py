@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from kgen import manifest
-from kgen.plan.drop_in import MAX_THREADS, USUAL_THREADS
+from kgen.plan.drop_in import USUAL_THREADS
 from kgen.plan.model import Entry
 from kgen.plan.packed_gemm.launches import MAX_GRID_Y, Gemm
+from kgen.targets import MAX_THREADS
 
 THREADS = 128
 
