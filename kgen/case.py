@@ -41,6 +41,7 @@ class Step:
     block: Dim3
     arguments: tuple[Argument, ...]
     shared_bytes: int = 0
+    overlaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Case:
             }
             for step in self.steps:
                 arguments = tuple(_encode(argument, addresses) for argument in step.arguments)
-                device.launch(listing, Launch(step.entry, step.grid, step.block, step.shared_bytes, arguments))
+                launch = Launch(step.entry, step.grid, step.block, step.shared_bytes, arguments, step.overlaps)
+                device.launch(listing, launch)
             return {
                 name: device.download(addresses[name]).view(buffer.array.dtype).reshape(buffer.array.shape)
                 for name, buffer in self.buffers.items()

@@ -39,6 +39,7 @@ class _Launch(msgspec.Struct, forbid_unknown_fields=True):
     block: _Extent
     arguments: list[Any] = []
     shared: _Count = 0
+    overlaps: bool = False
 
 
 class _Case(msgspec.Struct, forbid_unknown_fields=True):
@@ -58,7 +59,8 @@ def load_case(path: Path) -> Case:
         for number, launch in enumerate(document.launch, 1):
             part = f"launch {number}: "
             arguments = tuple(_read_argument(argument, buffers) for argument in launch.arguments)
-            steps.append(Step(launch.entry, dim3(launch.grid), dim3(launch.block), arguments, launch.shared))
+            grid, block = dim3(launch.grid), dim3(launch.block)
+            steps.append(Step(launch.entry, grid, block, arguments, launch.shared, launch.overlaps))
     except KgenError as error:
         raise KgenError(part + error.problem, error.place or Place(str(path)), error.remedy) from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
@@ -83,6 +85,8 @@ def save_case(case: Case, path: Path) -> None:
         lines += [f"grid = {list(map(int, step.grid))}", f"block = {list(map(int, step.block))}"]
         if step.shared_bytes:
             lines.append(f"shared = {step.shared_bytes}")
+        if step.overlaps:
+            lines.append("overlaps = true")
         lines += ["arguments = [", *(f"    {_spell(argument)}," for argument in step.arguments), "]"]
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kgen import manifest
+from kgen.early_start import overlapping_entries, with_overlaps
 from kgen.kinds import module_of
 from kgen.lang.ir import KernelIR
 from kgen.lang.llvm import compile_module, llvm_version, module_text, warm_up
@@ -31,7 +32,8 @@ def compile_spec(spec: Spec, schedule: str, target: Target) -> Compiled:
     plans = {kernel.name: plan(kernel, schedule, target) for kernel in spec.scheduled(schedule, target)}
     entries = _entries(spec, plans)
     assembly, ir = _compile(entries, target)
-    kernels = {name: planned.manifest for name, planned in plans.items()}
+    overlapping = overlapping_entries(assembly)
+    kernels = {name: with_overlaps(planned.manifest, overlapping) for name, planned in plans.items()}
     made_by = {"llvm": llvm_version(), "ir": hashlib.sha256(ir.encode()).hexdigest()[:16]} if ir else {}
     return Compiled(
         _heading(spec, entries, target) + assembly,

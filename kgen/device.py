@@ -21,6 +21,7 @@ class Launch:
     block: Dim3
     shared_bytes: int  # Dynamic shared memory.
     arguments: tuple[bytes, ...]  # One for each parameter, little-endian.
+    overlaps: bool = False  # It may start before the launch ahead has ended.
 
 
 class Device(Protocol):

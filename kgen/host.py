@@ -28,13 +28,7 @@ def make_case(schedule: Schedule, buffers: Mapping[str, Buffer], scalars: Mappin
 
     workspace = {name: Buffer(np.full(size, UNWRITTEN, np.uint8)) for name, size in schedule.workspace.items()}
     steps = tuple(
-        Step(
-            each.entry,
-            each.grid,
-            each.block,
-            tuple(map(argument, each.arguments)),
-            each.shared_bytes,
-        )
+        Step(each.entry, each.grid, each.block, tuple(map(argument, each.arguments)), each.shared_bytes, each.overlaps)
         for each in schedule.launches
     )
     return Case({**buffers, **workspace}, steps)

@@ -44,6 +44,7 @@ class Launch(_Part, frozen=True):
     grid: list[str]
     block: list[str]
     shared_bytes: str = "0"  # Dynamic shared memory.
+    overlaps: bool = False  # It may start before the kernel ahead has ended. The compiler sets this, from its code.
 
 
 class Variant(_Part, frozen=True):
@@ -92,6 +93,7 @@ class BoundLaunch:
     block: Dim3
     shared_bytes: int
     arguments: tuple[BoundParameter, ...]
+    overlaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -153,4 +155,4 @@ def _bind(launch: Launch, values: Mapping[str, int]) -> BoundLaunch:
         return BoundParameter(type, evaluate(value, values) if is_formula else value, fields)
 
     geometry = dim3(launch.grid), dim3(launch.block), evaluate(launch.shared_bytes, values)
-    return BoundLaunch(launch.entry, *geometry, tuple(map(bound, launch.parameters)))
+    return BoundLaunch(launch.entry, *geometry, tuple(map(bound, launch.parameters)), launch.overlaps)

@@ -29,6 +29,8 @@ def checked_launch(listing: Listing, launch: Launch) -> Launch:
                 "`kgen inspect` shows each parameter's type",
             )
     _check_geometry(listing, kernel, launch, place)
+    if launch.overlaps and listing.vendor != "nvidia":
+        raise KgenError("only a launch of PTX can overlap the one ahead", place, "leave `overlaps` out")
     return replace(launch, entry=kernel.name)
 
 

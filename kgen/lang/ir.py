@@ -76,6 +76,9 @@ class Builder:
         self._stack_slots.append((f"  {name} = alloca {definition}", self.place))
         return name
 
+    def mentions(self, text: str) -> bool:
+        return any(isinstance(line, str) and text in line for line, _ in self._body)
+
     def start(self, block: str) -> None:
         self._body.append((f"{block}:", self.place))
         self.block = block

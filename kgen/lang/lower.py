@@ -4,6 +4,7 @@ import ast
 from dataclasses import dataclass
 from typing import Any
 
+from kgen.early_start import WAIT
 from kgen.errors import KgenError, Place
 from kgen.lang import machine, memory
 from kgen.lang.builtins import BUILTINS, builtin, count_of, one_of
@@ -37,17 +38,17 @@ def lower(source: Source, entry: str, target: Target) -> KernelIR:
         interpreter.run(definitions)
         options = _options(interpreter, kernel, target)
         parameters = [_parameter(interpreter, f"%p{index}", node) for index, node in enumerate(kernel.args.args)]
-        if (
-            interpreter.inline(Function(kernel, interpreter.scope, {}), [value for value, _ in parameters], {})
-            is not None
-        ):
+        values = [value for value, _ in parameters]
+        if interpreter.inline(Function(kernel, interpreter.scope, {}), values, {}) is not None:
             raise Mistake("a kernel cannot return a value", "store it through a pointer")
     except Mistake as mistake:
         raise KgenError(mistake.problem, place, mistake.remedy) from None
     except RecursionError:
         raise KgenError("this code nests too deeply", code.place, "name some of its parts") from None
-    header = _header(entry, [declaration for _, declaration in parameters], options, target)
-    return code.finish(header, place, options.threads)
+    # ptxas moves loads on the read-only path above the wait for earlier kernels, which may still be writing.
+    has_constants = not code.mentions(WAIT)
+    declarations = [_declaration(value, attributes, has_constants) for value, attributes in parameters]
+    return code.finish(_header(entry, declarations, options, target), place, options.threads)
 
 
 def _parse(source: Source) -> tuple[list[ast.stmt], ast.FunctionDef]:
@@ -91,12 +92,11 @@ class _ByValue:
 
 
 def _parameter(interpreter: Interpreter, name: str, node: ast.arg) -> tuple[Value, str]:
-    """Its value, and its declaration."""
+    """Its value, and the attributes that pass it by value, if it needs any."""
     if node.annotation is None:
         raise Mistake(f"the parameter `{node.arg}` has no type", f"write it as in `{node.arg}: Ptr[f32]`")
     type = expect(interpreter.evaluate(node.annotation), Number | Pointer | _ByValue, "a type")
-    # With these attributes, loads take NVIDIA's read-only path and AMD's scalar one.
-    attributes = "noalias readonly " if isinstance(type, Pointer) and type.read_only else ""
+    attributes = ""
     if isinstance(type, _ByValue):
         layout = f"([{type.size} x i8]) align {type.align} "
         if interpreter.code.target.vendor == "nvidia":
@@ -104,7 +104,13 @@ def _parameter(interpreter: Interpreter, name: str, node: ast.arg) -> tuple[Valu
         else:
             space, attributes = ADDRESS_SPACES["constant"], f"byref{layout}"
         type = Pointer(NUMBERS["u8"], space, read_only=True)
-    return Value(type, name), f"{type.llvm} {attributes}noundef {name}"
+    return Value(type, name), attributes
+
+
+def _declaration(value: Value, attributes: str, has_constants: bool) -> str:
+    if has_constants and not attributes and isinstance(value.type, Pointer) and value.type.read_only:
+        attributes = "noalias readonly "  # With these, loads take NVIDIA's read-only path and AMD's scalar one.
+    return f"{value.type.llvm} {attributes}noundef {value.name}"
 
 
 def _header(entry: str, declarations: list[str], options: _Options, target: Target) -> str:

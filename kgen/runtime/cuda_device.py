@@ -9,7 +9,7 @@ from kgen.device import Bytes, Launch
 from kgen.emulator.launch import checked_launch
 from kgen.errors import Finding, KgenError
 from kgen.listing.model import Listing
-from kgen.runtime.driver import call, cuda, gpu
+from kgen.runtime.driver import LaunchConfig, call, check, cuda, gpu, launch_kernel
 
 GUARD_BYTES = 4096
 GUARD = 0xFF  # A NaN in every float type, so that a stray read spoils the result too.
@@ -47,8 +47,8 @@ class CudaDevice:
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         self.gpu.allow_shared(function, launch.shared_bytes)
         with self.gpu.current():
-            geometry = (*launch.grid, *launch.block, launch.shared_bytes)
-            call(cuda.cuLaunchKernel, function, *geometry, 0, ctypes.addressof(pointers), 0)
+            config, handle = ctypes.byref(LaunchConfig.of(launch)), ctypes.c_void_p(int(function))
+            check(cuda.CUresult(launch_kernel()(config, handle, pointers, None)), f"launching {launch.entry}")
             (status,) = cuda.cuCtxSynchronize()
         if status:
             raise Finding("fault", f"{launch.entry} ended with {status.name}")

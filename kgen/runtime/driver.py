@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from kgen.device import Launch
 from kgen.errors import KgenError
+from kgen.manifest import BoundLaunch
 
 try:
     from cuda.bindings import driver as cuda
@@ -33,6 +35,13 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     return results[0] if results else None
 
 
+class _LaunchAttribute(ctypes.Structure):
+    _fields_ = (("id", ctypes.c_uint64), ("value", ctypes.c_int * 16))
+
+
+_OVERLAP = _LaunchAttribute(cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, (1,))
+
+
 class LaunchConfig(ctypes.Structure):
     """The driver's `CUlaunchConfig`."""
 
@@ -44,6 +53,10 @@ class LaunchConfig(ctypes.Structure):
         ("attributes", ctypes.c_void_p),
         ("attribute_count", ctypes.c_uint),
     )
+
+    @classmethod
+    def of(cls, launch: BoundLaunch | Launch) -> "LaunchConfig":
+        return cls(launch.grid, launch.block, launch.shared_bytes, None, ctypes.addressof(_OVERLAP), launch.overlaps)
 
 
 @cache

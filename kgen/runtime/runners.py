@@ -5,6 +5,7 @@ import itertools
 import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import Any, Protocol
@@ -14,6 +15,7 @@ import numpy as np
 from kgen import compiler
 from kgen.case import Buffer
 from kgen.dtypes import DTYPES
+from kgen.early_start import overlapping_entries
 from kgen.host import make_case
 from kgen.listing.model import Listing
 from kgen.manifest import BoundLaunch, BoundParameter, Schedule
@@ -52,6 +54,7 @@ class EmulatorRunner:
         if entries not in self._listings:
             assembly = compiler.compile_entries([plan.entries[entry] for entry in entries], self.target)
             self._listings[entries] = parse_listing(assembly, self.target.name)
+        schedule = _with_overlaps(schedule, overlapping_entries(self._listings[entries].tidy))
 
         def emulate(values: list[Any], stream: int) -> None:
             named = dict(zip(names, values, strict=True))
@@ -77,19 +80,22 @@ class GpuRunner:
         self._gpu = driver.gpu(ordinal)
         self.target = newest_target(self._gpu.capability)
         self._functions: dict[str, Any] = {}
+        self._overlapping: set[str] = set()
 
     def prepare(self, plan: Plan, schedule: Schedule, names: list[str], nbytes: Mapping[str, int]) -> list[Launcher]:
         entries = dict.fromkeys(launch.entry for launch in schedule.launches if launch.entry not in self._functions)
         if entries:
             ptx = compiler.compile_entries([plan.entries[entry] for entry in entries], self.target)
             self._functions |= {entry: self._gpu.function(ptx, entry) for entry in entries}
-        return [self.launcher(self._functions[launch.entry], launch, names) for launch in schedule.launches]
+            self._overlapping |= overlapping_entries(ptx)
+        launches = _with_overlaps(schedule, self._overlapping).launches
+        return [self.launcher(self._functions[launch.entry], launch, names) for launch in launches]
 
     def launcher(self, function: Any, launch: BoundLaunch, names: list[str]) -> Launcher:
         """Everything that does not change from call to call is done here, once."""
         driver, gpu = self._driver, self._gpu
         gpu.allow_shared(function, launch.shared_bytes)
-        config = driver.LaunchConfig(launch.grid, launch.block, launch.shared_bytes)
+        config = driver.LaunchConfig.of(launch)
         slots = _Slots(launch.arguments, names)
         handle = ctypes.c_void_p.from_param(int(function))
         start = partial(driver.launch_kernel(), ctypes.byref(config), handle, ctypes.byref(slots.pointers), None)
@@ -104,6 +110,12 @@ class GpuRunner:
                         driver.check(driver.cuda.CUresult(start()), f"launching {launch.entry}")
 
         return launcher
+
+
+def _with_overlaps(schedule: Schedule, entries: set[str]) -> Schedule:
+    """A plan cannot say which launches overlap, since only their code shows it."""
+    launches = tuple(replace(launch, overlaps=launch.entry in entries) for launch in schedule.launches)
+    return replace(schedule, launches=launches)
 
 
 class _Slots:

@@ -21,6 +21,7 @@ typedef struct {
 
 typedef struct {
     int64_t grid[3], block[3], shared_bytes;
+    int overlaps;
 } kgen_geometry;
 
 typedef struct {

@@ -35,8 +35,14 @@ static inline void kgen_cuda_launch(kgen_call *call, int entry, const kgen_geome
     const int64_t largest_grid[] = {INT32_MAX, 65535, 65535};
     void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, values, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
     if (!kgen_is_due(call, g, largest_grid)) return;
-    call->error = kgen_cuda_error(cuLaunchKernel(
-        (CUfunction)call->functions[entry], (unsigned)g->grid[0], (unsigned)g->grid[1], (unsigned)g->grid[2],
-        (unsigned)g->block[0], (unsigned)g->block[1], (unsigned)g->block[2], (unsigned)g->shared_bytes,
-        (CUstream)call->stream, NULL, extra));
+    CUlaunchAttribute overlap;
+    memset(&overlap, 0, sizeof overlap);
+    overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config = {
+        (unsigned)g->grid[0], (unsigned)g->grid[1], (unsigned)g->grid[2],
+        (unsigned)g->block[0], (unsigned)g->block[1], (unsigned)g->block[2],
+        (unsigned)g->shared_bytes, (CUstream)call->stream, &overlap, g->overlaps ? 1u : 0u,
+    };
+    call->error = kgen_cuda_error(cuLaunchKernelEx(&config, (CUfunction)call->functions[entry], NULL, extra));
 }

@@ -92,7 +92,7 @@ class Host:
         return [type(values[name]) for name, type in types.items()]
 
     def _record(self, entry, geometry, stream, parameters, size):
-        self.launches.append((entry.decode(), tuple(geometry[:7]), stream, ctypes.string_at(parameters, size)))
+        self.launches.append((entry.decode(), tuple(geometry[:8]), stream, ctypes.string_at(parameters, size)))
 
 
 def expected(schedule, values):
@@ -116,6 +116,6 @@ def expected(schedule, values):
         return block
 
     return sum(sizes), [
-        (each.entry, (*each.grid, *each.block, each.shared_bytes), STREAM, packed(each.arguments))
+        (each.entry, (*each.grid, *each.block, each.shared_bytes, each.overlaps), STREAM, packed(each.arguments))
         for each in schedule.launches
     ]

@@ -50,7 +50,7 @@ hipError_t hipModuleGetFunction(hipFunction_t *f, hipModule_t module, const char
 
 hipError_t hipModuleLaunchKernel(hipFunction_t f, GEOMETRY, hipStream_t stream, void **parameters, void **extra) {
     void *const marks[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, HIP_LAUNCH_PARAM_BUFFER_SIZE, HIP_LAUNCH_PARAM_END};
-    return parameters ? FAILURE : launch((Function *)f, (unsigned[]){x, y, z, i, j, k, shared}, stream, extra, marks);
+    return parameters ? FAILURE : launch((Function *)f, (unsigned[8]){x, y, z, i, j, k, shared}, stream, extra, marks);
 }
 
 #else
@@ -69,9 +69,13 @@ CUresult cuFuncSetAttribute(CUfunction f, CUfunction_attribute which, int value)
     return which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value != MOST_SHARED - FIXED_SHARED;
 }
 
-CUresult cuLaunchKernel(CUfunction f, GEOMETRY, CUstream stream, void **parameters, void **extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction f, void **parameters, void **extra) {
+    const int overlaps = c->numAttrs && c->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+                         c->attrs->value.programmaticStreamSerializationAllowed;
+    const unsigned geometry[] = {c->gridDimX,  c->gridDimY,  c->gridDimZ,       c->blockDimX,
+                                 c->blockDimY, c->blockDimZ, c->sharedMemBytes, overlaps};
     void *const marks[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END};
-    return parameters ? FAILURE : launch((Function *)f, (unsigned[]){x, y, z, i, j, k, shared}, stream, extra, marks);
+    return parameters ? FAILURE : launch((Function *)f, geometry, c->hStream, extra, marks);
 }
 
 // What the examples need besides.

@@ -25,8 +25,8 @@ def listing_of(body, module="", directives=""):
     return read_ptx(KERNEL.format(body=body, module=module, directives=directives), "test.ptx")
 
 
-def run(body, device=None, *, blocks=1, threads=64, launches=1, **text):
+def run(body, device=None, *, blocks=1, threads=64, launches=1, overlaps=False, **text):
     """The result of each thread, by block."""
-    step = Step("k", (blocks, 1, 1), (threads, 1, 1), (Pointer("y"),))
+    step = Step("k", (blocks, 1, 1), (threads, 1, 1), (Pointer("y"),), overlaps=overlaps)
     case = Case({"y": Buffer(np.zeros((blocks, threads), np.int32))}, (step,) * launches)
     return case.run(listing_of(body, **text), device or Emulator())["y"]

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kgen.device import Dim3, Launch
-from kgen.emulator.faults import finding
+from kgen.emulator.faults import Fault, finding
 from kgen.emulator.memory import GlobalMemory, PrivateMemory
 from kgen.emulator.ptx.symbols import Symbols
 from kgen.emulator.shared import SharedMemory
@@ -40,6 +40,8 @@ class Batch:
         self.everyone = Party(self, np.arange(self.size))
         self.living = self.size
         self.is_alive = np.ones(self.size, bool)
+        self.early = np.full(self.size, launch.overlaps)  # The threads that an earlier launch may still run beside.
+        self.has_early_threads = launch.overlaps
         self.local = PrivateMemory(self.size, 0)
         self.final_checks: list[Callable[[], None]] = []
         self._survivors: Party | None = self.everyone
@@ -77,6 +79,10 @@ class Batch:
         self.is_alive[ids] = False
         self.living -= len(ids)
         self._survivors = None
+
+    def wait_for_earlier_grids(self, party: "Party") -> None:
+        self.early[party.ids] = False
+        self.has_early_threads = bool(self.early.any())
 
     @property
     def clusters_in_grid(self) -> list[int]:
@@ -143,6 +149,12 @@ class Party:
             return False
         by_warp = self.ids.reshape(-1, WARP)
         return bool((by_warp == (by_warp[:, :1] & -WARP) + np.arange(WARP)).all())
+
+    def global_memory(self) -> GlobalMemory:
+        if self.batch.has_early_threads and (early := self.batch.early[self.ids]).any():
+            problem = "access to global memory before `griddepcontrol.wait`, in a launch that overlaps the one ahead"
+            raise Fault("wait", problem, int(early.argmax()))
+        return self.batch.memory
 
     def fills(self, size: int) -> Array:
         """Whether the party has all of each thread's run of `size` threads: its warp, or its warpgroup."""

@@ -13,6 +13,7 @@ from kgen.emulator.ptx.instructions import (
     matrix,
     mbarrier,
     movement,
+    overlap,
     warp,
     warpgroup,
 )
@@ -34,6 +35,7 @@ __all__ = [
     "matrix",
     "mbarrier",
     "movement",
+    "overlap",
     "warp",
     "warpgroup",
 ]

@@ -82,11 +82,11 @@ def _small_copy(op: Decoder) -> Step:
     def act(party: Party, destinations: Array, sources: Array, sizes: Array) -> None:
         if sizes.max() > width:
             raise Fault("out of bounds", f"a copy of {width} bytes from a source of {sizes.max()}", int(sizes.argmax()))
-        data = np.zeros((len(sizes), width), _BYTE)
+        memory, data = party.global_memory(), np.zeros((len(sizes), width), _BYTE)
         for count in np.unique(sizes[sizes > 0]).tolist():
             chosen = np.flatnonzero(sizes == count)
             try:
-                data[chosen, :count] = party.batch.memory.load(sources[chosen], _BYTE, count, align=width)
+                data[chosen, :count] = memory.load(sources[chosen], _BYTE, count, align=width)
             except Fault as fault:
                 raise Fault(fault.kind, fault.problem, int(chosen[fault.index])) from None
         held = party.batch.shared.start_store(shared.access(party, destinations), data)

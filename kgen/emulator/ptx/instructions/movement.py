@@ -5,7 +5,7 @@ import numpy as np
 from kgen.emulator.ptx.actions import Action
 from kgen.emulator.ptx.datatypes import BITS, BYTES, INTEGERS, PRED, U32, U64, Type
 from kgen.emulator.ptx.decoder import Decoder, instruction
-from kgen.emulator.ptx.instructions.spaces import SPACES, addressed, reporting
+from kgen.emulator.ptx.instructions.spaces import SPACES, Global, ReadOnly, addressed, reporting
 from kgen.emulator.ptx.symbols import RANK_SHIFT, WINDOW_BITS, WINDOWS
 from kgen.emulator.ptx.threads import Step, Threads
 from kgen.emulator.storage import Array
@@ -41,9 +41,12 @@ def move(op: Decoder) -> Step:
 
 @instruction("ld ldu", _STORABLE)
 def load(op: Decoder) -> Step:
+    is_read_only = "nc" in op.words or op.mnemonic == "ldu"
     destination, address = memory_operands(op, 2)
     count, dtype = vector_length(op), op.type.dtype
     space, addresses = addressed(op, address)
+    if is_read_only and type(space) is Global:
+        space = ReadOnly(op.line)
     op.allows_wider_registers = True
     write = op.targets(op.elements(destination, count), op.type)
     return lambda threads: write(threads, reporting(space.load, space, threads.party, addresses(threads), dtype, count))
@@ -58,10 +61,10 @@ def store(op: Decoder) -> Step:
     return lambda threads: reporting(space.store, space, threads.party, addresses(threads), read(threads))
 
 
-@instruction("membar prefetch prefetchu griddepcontrol")
+@instruction("membar prefetch prefetchu")
 @instruction("nanosleep", "u32")
 def hint(op: Decoder) -> list[Action]:
-    op.ignore({*_HINTS, "proxy", "alias", "global", "local", "launch_dependents", "wait"})
+    op.ignore({*_HINTS, "proxy", "alias", "global", "local"})
     return []
 
 

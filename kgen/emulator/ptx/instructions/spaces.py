@@ -40,13 +40,30 @@ class Global(Space):
     name = "global"
 
     def load(self, party: Party, addresses: Array, dtype: np.dtype[Any], count: int) -> Array:
-        return party.batch.memory.load(addresses, dtype, count)
+        return party.global_memory().load(addresses, dtype, count)
 
     def store(self, party: Party, addresses: Array, values: Array) -> None:
-        party.batch.memory.store(party.spread(addresses), party.spread(values))
+        party.global_memory().store(party.spread(addresses), party.spread(values))
 
     def atomic(self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array) -> Array:
-        return party.batch.memory.atomic(party.spread(addresses), update(self.name), *operands)
+        return party.global_memory().atomic(party.spread(addresses), update(self.name), *operands)
+
+
+class Constant(Global):
+    """No kernel writes it, so none needs to wait for it."""
+
+    def load(self, party: Party, addresses: Array, dtype: np.dtype[Any], count: int) -> Array:
+        return party.batch.memory.load(addresses, dtype, count)
+
+
+class ReadOnly(Global):
+    """Global memory through `ld.global.nc`."""
+
+    def load(self, party: Party, addresses: Array, dtype: np.dtype[Any], count: int) -> Array:
+        if party.batch.launch.overlaps:
+            problem = "read-only load in a launch that overlaps: ptxas may move it above `griddepcontrol.wait`"
+            raise Fault("wait", problem, 0)
+        return super().load(party, addresses, dtype, count)
 
 
 class Parameters(Space):
@@ -152,7 +169,7 @@ class Generic(Space):
 
 SPACES: dict[str, type[Space]] = {
     "global": Global,
-    "const": Global,
+    "const": Constant,
     "local": Local,
     "param": Parameters,
     "param::entry": Parameters,

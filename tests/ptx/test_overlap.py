@@ -1,0 +1,35 @@
+"""A launch that overlaps the one ahead must wait for it before it touches global memory."""
+
+import numpy as np
+import pytest
+
+from kgen.errors import Finding
+from tests.ptx.kernels import run
+
+WAIT = "griddepcontrol.wait;"
+COUNT = "ld.global.u32 r1, [out]; add.u32 r1, r1, 1; st.global.u32 [out], r1;"
+
+
+def test_overlapping_launches_see_each_other_s_work(device):
+    early = "prefetch.global.L2 [out]; ld.const.u32 r2, [table]; st.shared.u32 [slot], r2;"
+    body = f"griddepcontrol.launch_dependents; {early} {WAIT} {COUNT}"
+    y = run(body, device, blocks=3, launches=4, overlaps=True, module=".const .u32 table = 1;")
+    np.testing.assert_array_equal(y, 4)
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        (f"ld.global.u32 r1, [out]; {WAIT}", "before `griddepcontrol.wait`"),
+        (f"st.u32 [out], t; {WAIT}", "before `griddepcontrol.wait`"),
+        (f"red.global.add.u32 [out], 1; {WAIT}", "before `griddepcontrol.wait`"),
+        (f"cp.async.ca.shared.global [slot], [out], 4; {WAIT}", "before `griddepcontrol.wait`"),
+        (f"setp.lt.u32 p0, t, 32; @p0 {WAIT} {COUNT}", "before `griddepcontrol.wait`(?s:.*)thread 32 "),
+        (f"{WAIT} ld.global.nc.u32 r1, [out];", "ptxas may move it"),
+        (f"setp.eq.u32 p0, b, 9; @p0 {WAIT}", "no thread executes"),
+    ],
+)
+def test_a_missing_wait_is_found(body, problem):
+    run(body, blocks=2)
+    with pytest.raises(Finding, match=problem):
+        run(body, blocks=2, overlaps=True)
