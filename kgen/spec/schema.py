@@ -47,6 +47,7 @@ class TemplateTable(Struct, frozen=True):
     shared_bytes: str | int = 0
     requires: list[str] = []
     constants: dict[str, int] = {}
+    choices: dict[str, list[Annotated[int, Meta(ge=0)]]] = {}  # Other values of the constants, for `kgen tune` to try.
 
 
 class DropInTable(Struct):
