@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kgen.device import Device, Dim3, Launch
+from kgen.errors import KgenError
 from kgen.listing.model import Listing
+from kgen.tiling import UNIT, Tiling
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,13 @@ class Struct:
     fields: Mapping[int, Pointer | np.generic]  # By byte offset.
 
 
-Argument = Pointer | Struct | np.generic
+@dataclass(frozen=True)
+class TensorMap:
+    start: Pointer
+    tiling: Tiling
+
+
+Argument = Pointer | Struct | TensorMap | np.generic
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ class Case:
                 for name, buffer in self.buffers.items()
             }
             for step in self.steps:
-                arguments = tuple(_encode(argument, addresses) for argument in step.arguments)
+                arguments = tuple(_encode(argument, addresses, device) for argument in step.arguments)
                 launch = Launch(step.entry, step.grid, step.block, step.shared_bytes, arguments, step.overlaps)
                 device.launch(listing, launch)
             return {
@@ -68,15 +76,19 @@ class Case:
             device.free()
 
 
-def _encode(argument: Argument, addresses: Mapping[str, int]) -> bytes:
+def _encode(argument: Argument, addresses: Mapping[str, int], device: Device) -> bytes:
     match argument:
         case Pointer(buffer, offset):
             return (addresses[buffer] + offset).to_bytes(8, "little")
         case Struct(size, fields):
             block = bytearray(size)
             for offset, value in fields.items():
-                encoded = _encode(value, addresses)
+                encoded = _encode(value, addresses, device)
                 block[offset : offset + len(encoded)] = encoded
             return bytes(block)
+        case TensorMap(Pointer(buffer, offset), tiling):
+            if (address := addresses[buffer] + offset) % UNIT:
+                raise KgenError(f"a tensor map of `{buffer}` must start at a multiple of {UNIT} bytes")
+            return device.tensor_map(address, tiling)
         case _:
             return argument.tobytes()

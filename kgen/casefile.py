@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,10 +11,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct
+from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct, TensorMap
 from kgen.device import ALLOCATION_ALIGNMENT, Dim3
 from kgen.errors import KgenError, Place, suggest
 from kgen.targets import POINTER_BYTES
+from kgen.tiling import MAP_BYTES, Tiling
 from kgen.values import TYPE_NAMES, load_array, save_array, scalar, type_named
 
 _MAX_BUFFER_BYTES = 2**32
@@ -99,6 +101,8 @@ def dim3(extent: int | list[int]) -> Dim3:
 def size_of(argument: Argument) -> int:
     if isinstance(argument, Pointer):
         return POINTER_BYTES
+    if isinstance(argument, TensorMap):
+        return MAP_BYTES
     return argument.size if isinstance(argument, Struct) else argument.itemsize
 
 
@@ -129,6 +133,13 @@ def _read_argument(argument: object, buffers: dict[str, Buffer]) -> Argument:
             if not 0 < size <= _MAX_STRUCT_BYTES:
                 raise KgenError(f"a struct cannot have {size} bytes", None, f"use 1 to {_MAX_STRUCT_BYTES}")
             return _read_struct(size, fields, buffers)
+        case {"tensor_map": start, **tiling}:
+            if unknown := tiling.keys() - Tiling.__dataclass_fields__:
+                key = str(unknown.pop())
+                raise KgenError(f"a tensor map has no `{key}`", None, suggest(key, Tiling.__dataclass_fields__))
+            if not isinstance(pointer := _read_field(start, buffers), Pointer):
+                raise KgenError("`tensor_map` must name a buffer", None, 'write `tensor_map = "x"`')
+            return TensorMap(pointer, msgspec.convert(tiling, Tiling))
         case _:
             return _read_field(argument, buffers)
 
@@ -171,6 +182,9 @@ def _spell(argument: Argument) -> str:
         case Struct(size, fields):
             spelled = ", ".join(f"{offset} = {_spell(value)}" for offset, value in fields.items())
             return f"{{ size = {size}, fields = {{ {spelled} }} }}"
+        case TensorMap(start, tiling):
+            spelled = ", ".join(f"{key} = {json.dumps(value)}" for key, value in asdict(tiling).items())
+            return f"{{ tensor_map = {_spell(start)}, {spelled} }}"
         case _:
             # TOML's `nan` has no payload.
             bits = int.from_bytes(argument.tobytes(), "little")

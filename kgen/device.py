@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kgen.listing.model import Listing
+from kgen.tiling import Tiling
 
 Dim3 = tuple[int, int, int]
 Bytes = NDArray[np.uint8]
@@ -27,6 +28,9 @@ class Launch:
 class Device(Protocol):
     def upload(self, name: str, content: Bytes, skew: int = 0) -> int:
         """Copy `content` to a new buffer, `skew` bytes past an aligned address, and return its address."""
+
+    def tensor_map(self, address: int, tiling: Tiling) -> bytes:
+        """The argument that describes the tensor at `address` to this device."""
 
     def launch(self, listing: Listing, launch: Launch) -> None:
         """Run one kernel to its end, or raise a `Finding`."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct
+from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct, TensorMap
 from kgen.dtypes import DTYPES
 from kgen.manifest import BoundParameter, Schedule
 
@@ -24,6 +24,8 @@ def make_case(schedule: Schedule, buffers: Mapping[str, Buffer], scalars: Mappin
     def argument(parameter: BoundParameter) -> Argument:
         if parameter.type == "struct":
             return Struct(int(parameter.value), {offset: plain(field) for offset, field in parameter.fields.items()})
+        if parameter.tiling:
+            return TensorMap(Pointer(str(parameter.value)), parameter.tiling)
         return plain(parameter)
 
     workspace = {name: Buffer(np.full(size, UNWRITTEN, np.uint8)) for name, size in schedule.workspace.items()}

@@ -11,6 +11,7 @@ from msgspec import Struct
 from kgen.device import Dim3
 from kgen.errors import KgenError
 from kgen.formula import evaluate, names_in
+from kgen.tiling import UNIT, Tiling
 
 FORMAT = 1
 WORKSPACE_ALIGNMENT = 256
@@ -32,10 +33,31 @@ class Requirement(_Part, frozen=True):
     message: str
 
 
+class TensorMap(_Part, frozen=True):
+    """A `Tiling`, in formulas."""
+
+    element: str
+    sizes: list[str]
+    strides: list[str]
+    box: list[int]
+    swizzle: int = 0
+    promotion: int = 0
+
+    def requires(self, array: str) -> list[str]:
+        """What a variant must require for the driver to accept this map of an array."""
+        aligned = [f"{array} % {UNIT} == 0", *(f"({stride}) % {UNIT} == 0" for stride in self.strides)]
+        return [*aligned, *(f"0 < ({size}) <= {1 << 32}" for size in self.sizes)]
+
+    def bind(self, values: Mapping[str, int]) -> Tiling:
+        sizes, strides = (tuple(evaluate(each, values) for each in part) for part in (self.sizes, self.strides))
+        return Tiling(self.element, sizes, strides, tuple(self.box), self.swizzle, self.promotion)
+
+
 class Parameter(_Part, frozen=True):
-    type: str  # "pointer", "struct", or a scalar type.
+    type: str  # "pointer", "struct", "tensor_map", or a scalar type.
     value: str  # The name of an array, a workspace or a float input; or a formula. For a struct, its size.
     fields: "dict[int, Parameter]" = {}  # Of a struct, by byte offset. Other bytes are zero.
+    map: TensorMap | None = None
 
 
 class Launch(_Part, frozen=True):
@@ -84,6 +106,7 @@ class BoundParameter:
     type: str
     value: int | str  # A number, or the name of something that the caller has.
     fields: "Mapping[int, BoundParameter]"
+    tiling: Tiling | None = None
 
 
 @dataclass(frozen=True)
@@ -138,11 +161,13 @@ def schedule(kernel: Kernel, values: Mapping[str, int], insist: Variant | None =
             raise KgenError(f"no variant can run these sizes: {' and '.join(variant.requires)} is required")
         chosen.append(variant)
         workspace |= {name: evaluate(size, known) for name, size in variant.workspace.items()}
-        launches += [_bind(launch, known) for launch in variant.launches]
-    return Schedule(tuple(chosen), tuple(launch for launch in launches if all(launch.grid + launch.block)), workspace)
+        launches += [bound for launch in variant.launches if (bound := _bind(launch, known))]
+    return Schedule(tuple(chosen), tuple(launches), workspace)
 
 
-def _bind(launch: Launch, values: Mapping[str, int]) -> BoundLaunch:
+def _bind(launch: Launch, values: Mapping[str, int]) -> BoundLaunch | None:
+    """`None` for a launch with no threads."""
+
     def dim3(formulas: list[str]) -> Dim3:
         x, y, z = (evaluate(formula, values) for formula in [*formulas, "1", "1"][:3])
         return x, y, z
@@ -152,7 +177,11 @@ def _bind(launch: Launch, values: Mapping[str, int]) -> BoundLaunch:
         # An i32 input that only the kernel uses is not among the values.
         is_formula = type.startswith(("i", "u", "struct")) and (value in values or not value.isidentifier())
         fields = {offset: bound(field) for offset, field in parameter.fields.items()}
-        return BoundParameter(type, evaluate(value, values) if is_formula else value, fields)
+        tiling = parameter.map.bind(values) if parameter.map else None
+        return BoundParameter(type, evaluate(value, values) if is_formula else value, fields, tiling)
 
-    geometry = dim3(launch.grid), dim3(launch.block), evaluate(launch.shared_bytes, values)
-    return BoundLaunch(launch.entry, *geometry, tuple(map(bound, launch.parameters)), launch.overlaps)
+    grid, block = dim3(launch.grid), dim3(launch.block)
+    if not all(grid + block):
+        return None
+    arguments = tuple(map(bound, launch.parameters))
+    return BoundLaunch(launch.entry, grid, block, evaluate(launch.shared_bytes, values), arguments, launch.overlaps)

@@ -11,7 +11,7 @@ from typing import Any, Protocol, cast
 import msgspec
 import numpy as np
 
-from kgen.case import Argument, Case, Pointer, Struct
+from kgen.case import Argument, Case, Pointer, Struct, TensorMap
 from kgen.check.distances import least_distances
 from kgen.check.trials import Trial
 from kgen.check.verdict import Failure, NotRun, Results, run
@@ -113,6 +113,8 @@ def digest(case: Case) -> str:
     def content(argument: Argument) -> bytes:
         if isinstance(argument, Struct):
             return b"".join(offset.to_bytes(4) + content(field) for offset, field in sorted(argument.fields.items()))
+        if isinstance(argument, TensorMap):
+            return content(argument.start) + repr(argument.tiling).encode()
         return (case.buffers[argument.buffer].array if isinstance(argument, Pointer) else argument).tobytes()
 
     hashed = hashlib.sha256()

@@ -5,9 +5,11 @@ import importlib
 import numpy as np
 
 from kgen.device import Bytes, Launch
+from kgen.emulator import tensor_map
 from kgen.emulator.launch import checked_launch
 from kgen.emulator.memory import GlobalMemory
 from kgen.listing.model import Listing
+from kgen.tiling import Tiling
 
 # Instructions that one thread may execute in a launch.
 STEP_LIMIT = 1_000_000
@@ -28,6 +30,9 @@ class Emulator:
 
     def upload(self, name: str, content: Bytes, skew: int = 0) -> int:
         return self.memory.upload(name, content, skew)
+
+    def tensor_map(self, address: int, tiling: Tiling) -> bytes:
+        return tensor_map.encode(address, tiling)
 
     def launch(self, listing: Listing, launch: Launch) -> None:
         launch = checked_launch(listing, launch)

@@ -15,10 +15,19 @@ from kgen.lang.scope import Function, Scope
 from kgen.lang.statements import Interpreter
 from kgen.lang.values import ADDRESS_SPACES, NUMBERS, Mistake, Number, Pointer, Value, expect
 from kgen.targets import MAX_THREADS, Target
+from kgen.tiling import MAP_ALIGNMENT, MAP_BYTES
 
 __all__ = ["TYPES", "lower", "machine", "memory"]  # Importing the last two fills the table of built-ins.
 
+
+@dataclass(frozen=True)
+class _ByValue:
+    size: int
+    align: int
+
+
 TYPES = {**NUMBERS, "Ptr": PointerMaker(read_only=False), "Const": PointerMaker(read_only=True)}
+TYPES["TensorMap"] = _ByValue(MAP_BYTES, MAP_ALIGNMENT)
 
 
 @dataclass(frozen=True)
@@ -80,15 +89,9 @@ def _options(interpreter: Interpreter, kernel: ast.FunctionDef, target: Target) 
 
 
 @builtin
-def Struct(code: Builder, size: Any, align: Any = 8) -> "_ByValue":
+def Struct(code: Builder, size: Any, align: Any = 8) -> _ByValue:
     """The type of a parameter that is passed by value. Inside the kernel it is a `Const[u8]` to its bytes."""
     return _ByValue(count_of(size), count_of(align))
-
-
-@dataclass(frozen=True)
-class _ByValue:
-    size: int
-    align: int
 
 
 def _parameter(interpreter: Interpreter, name: str, node: ast.arg) -> tuple[Value, str]:

@@ -135,6 +135,8 @@ def _formulas(kernel: manifest.Kernel) -> Iterator[str]:
         yield from (*variant.requires, *variant.prefers, *variant.define.values(), *variant.workspace.values())
         for launch in variant.launches:
             yield from (*launch.grid, *launch.block, launch.shared_bytes)
+            for tensor in (parameter.map for parameter in launch.parameters if parameter.map):
+                yield from (*tensor.sizes, *tensor.strides)
 
 
 def remember(memory: dict[Any, Remembered], key: Any, value: Remembered) -> Remembered:

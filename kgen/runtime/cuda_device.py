@@ -10,6 +10,7 @@ from kgen.emulator.launch import checked_launch
 from kgen.errors import Finding, KgenError
 from kgen.listing.model import Listing
 from kgen.runtime.driver import LaunchConfig, call, check, cuda, gpu, launch_kernel
+from kgen.tiling import Tiling
 
 GUARD_BYTES = 4096
 GUARD = 0xFF  # A NaN in every float type, so that a stray read spoils the result too.
@@ -37,6 +38,9 @@ class CudaDevice:
             call(cuda.cuMemcpyHtoD, base, guarded.ctypes.data, guarded.size)
         self._allocations[base + start] = _Allocation(name, base, start, content.size)
         return base + start
+
+    def tensor_map(self, address: int, tiling: Tiling) -> bytes:
+        return self.gpu.tensor_map(address, tiling).raw
 
     def launch(self, listing: Listing, launch: Launch) -> None:
         if listing.vendor != "nvidia":

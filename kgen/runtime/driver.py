@@ -9,6 +9,7 @@ from typing import Any
 from kgen.device import Launch
 from kgen.errors import KgenError
 from kgen.manifest import BoundLaunch
+from kgen.tiling import MAP_BYTES, Tiling, driver_codes
 
 try:
     from cuda.bindings import driver as cuda
@@ -17,7 +18,7 @@ except ImportError as error:
         "running on a GPU needs the `cuda-bindings` package", remedy="install kgen with its `cuda` extra"
     ) from error
 
-__all__ = ["CudaError", "Gpu", "LaunchConfig", "call", "check", "cuda", "gpu", "launch_kernel"]
+__all__ = ["CudaError", "Gpu", "LaunchConfig", "call", "check", "cuda", "gpu", "launch_kernel", "raw"]
 
 
 class CudaError(KgenError):
@@ -60,9 +61,13 @@ class LaunchConfig(ctypes.Structure):
 
 
 @cache
+def raw(name: str) -> Callable[..., int]:
+    """The driver's own function, which takes ctypes values. Its binding would convert every argument on each call."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(call(cuda.cuGetProcAddress, name.encode(), 12000, 0)))
+
+
 def launch_kernel() -> Callable[..., int]:
-    """`cuLaunchKernelEx` itself, which takes ctypes values. Its binding would convert every argument on each call."""
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(call(cuda.cuGetProcAddress, b"cuLaunchKernelEx", 12000, 0)))
+    return raw("cuLaunchKernelEx")
 
 
 class Gpu:
@@ -97,6 +102,21 @@ class Gpu:
             if ptx not in self._modules:
                 self._modules[ptx] = _load_module(ptx)
             return call(cuda.cuModuleGetFunction, self._modules[ptx], entry.encode())
+
+    def tensor_map(self, address: int, tiling: Tiling) -> "ctypes.Array[ctypes.c_char]":
+        room = ctypes.create_string_buffer(2 * MAP_BYTES)
+        encoded = (ctypes.c_char * MAP_BYTES).from_buffer(room, -ctypes.addressof(room) % MAP_BYTES)
+        rank, (type, swizzle, promotion) = (
+            len(tiling.box),
+            driver_codes(tiling.element, tiling.swizzle, tiling.promotion),
+        )
+        wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
+        shape = wide(*tiling.sizes), wide(*tiling.strides), narrow(*tiling.box), narrow(*[1] * rank)
+        with self.current():
+            encode = raw("cuTensorMapEncodeTiled")
+            status = encode(encoded, type, rank, ctypes.c_void_p(address), *shape, 0, swizzle, promotion, 0)
+        check(cuda.CUresult(status), "encoding a tensor map")
+        return encoded
 
     def allow_shared(self, function: Any, size: int) -> None:
         """A kernel gets much dynamic shared memory only if it has asked."""

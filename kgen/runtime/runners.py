@@ -18,9 +18,10 @@ from kgen.dtypes import DTYPES
 from kgen.early_start import overlapping_entries
 from kgen.host import make_case
 from kgen.listing.model import Listing
-from kgen.manifest import BoundLaunch, BoundParameter, Schedule
+from kgen.manifest import WORKSPACE_ALIGNMENT, BoundLaunch, BoundParameter, Schedule
 from kgen.plan.model import Plan
 from kgen.targets import Target, newest_target
+from kgen.tiling import Tiling
 
 # Takes the addresses and scalars that launches name, and a stream.
 Launcher = Callable[[list[Any], int], None]
@@ -97,6 +98,11 @@ class GpuRunner:
         gpu.allow_shared(function, launch.shared_bytes)
         config = driver.LaunchConfig.of(launch)
         slots = _Slots(launch.arguments, names)
+        maps = [
+            self._map_filler(slots, position, argument.tiling, names.index(str(argument.value)))
+            for position, argument in enumerate(launch.arguments)
+            if argument.tiling
+        ]
         handle = ctypes.c_void_p.from_param(int(function))
         start = partial(driver.launch_kernel(), ctypes.byref(config), handle, ctypes.byref(slots.pointers), None)
         lock = threading.Lock()  # The driver reads the slots while other threads run.
@@ -104,12 +110,33 @@ class GpuRunner:
         def launcher(values: list[Any], stream: int) -> None:
             with lock:
                 slots.fill(values)
+                for fill in maps:
+                    fill(values)
                 config.stream = stream
                 if start():  # Refused, as when this thread is in another GPU's context. Asking first would be slower.
                     with gpu.current():
                         driver.check(driver.cuda.CUresult(start()), f"launching {launch.entry}")
 
         return launcher
+
+    def _map_filler(self, slots: "_Slots", position: int, tiling: Tiling, place: int) -> Callable[[list[Any]], None]:
+        """The map is encoded once. A call changes only its address, and only if that is new."""
+        driver, gpu, address = self._driver, self._gpu, ctypes.c_void_p(WORKSPACE_ALIGNMENT)
+        encoded = gpu.tensor_map(WORKSPACE_ALIGNMENT, tiling)
+        slots.pointers[position] = ctypes.addressof(encoded)
+        move = partial(driver.raw("cuTensorMapReplaceAddress"), encoded, address)
+
+        def fill(values: list[Any]) -> None:
+            if address.value != values[place]:
+                address.value = values[place]
+                if move():
+                    with gpu.current():
+                        status = move()
+                    if status:
+                        address.value = None
+                        driver.check(driver.cuda.CUresult(status), "moving a tensor map")
+
+        return fill
 
 
 def _with_overlaps(schedule: Schedule, entries: set[str]) -> Schedule:
@@ -127,7 +154,8 @@ class _Slots:
         layout, end = "<", 0
         leaves: list[BoundParameter] = []
         for start, argument in zip(starts, arguments, strict=False):
-            for offset, leaf in sorted(argument.fields.items()) if argument.type == "struct" else [(0, argument)]:
+            is_compound = argument.type in ("struct", "tensor_map")
+            for offset, leaf in sorted(argument.fields.items()) if is_compound else [(0, argument)]:
                 layout += f"{start + offset - end}x{_FORMATS[leaf.type]}"
                 end = struct.calcsize(layout)
                 leaves.append(leaf)

@@ -19,6 +19,7 @@ from kgen.lang.render import BUILT_IN_TEMPLATES
 from kgen.manifest import WORKSPACE_ALIGNMENT, Argument, Kernel, Launch, Manifest, Parameter
 from kgen.ship.formulas import translate
 from kgen.targets import POINTER_BYTES, TARGETS
+from kgen.tiling import MAP_BYTES, driver_codes
 
 # C has no narrow floats: their arrays are bits, and their scalars are floats that the header rounds.
 _ELEMENTS = {"f32": "float", "f64": "double", "i32": "int32_t", "i64": "int64_t", "u32": "uint32_t"}
@@ -102,19 +103,23 @@ def _launches(kernel: Kernel) -> list[Launch]:
 def _size(parameter: Parameter) -> int:
     if parameter.type == "struct":
         return int(parameter.value)
+    if parameter.map:
+        return MAP_BYTES
     return POINTER_BYTES if parameter.type == "pointer" else DTYPES[parameter.type].itemsize
 
 
-def _layout(parameters: Iterable[Parameter]) -> tuple[dict[int, Parameter], int]:
-    """Each number's offset in the block of parameters, and the block's size. Both vendors lay it out as C does."""
+def _layout(parameters: Iterable[Parameter]) -> tuple[list[int], dict[int, Parameter], int]:
+    """Where each parameter starts in a block that is laid out as in C, each value by its offset, and the size."""
+    starts: list[int] = []
     placed: dict[int, Parameter] = {}
     end = 0
     for parameter in parameters:
         is_struct = parameter.type == "struct"
-        start = end + -end % (POINTER_BYTES if is_struct else _size(parameter))
+        start = end + -end % (POINTER_BYTES if is_struct else min(_size(parameter), POINTER_BYTES))
+        starts.append(start)
         placed |= {start + at: field for at, field in (parameter.fields if is_struct else {0: parameter}).items()}
         end = start + _size(parameter)
-    return placed, end
+    return starts, placed, end
 
 
 def _parameter_value(parameter: Parameter, scope: Mapping[str, str]) -> str:
@@ -152,6 +157,7 @@ def _environment() -> jinja2.Environment:
         "layout": _layout,
         "value": _parameter_value,
         "bytes": _bytes,
+        "driver_codes": lambda map: driver_codes(map.element, map.swizzle, map.promotion),
         "itemsize": lambda array: DTYPES[array.type].itemsize,
         "digest": lambda text: hashlib.sha256(text.encode()).hexdigest()[:16].upper(),
     }

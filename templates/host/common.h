@@ -166,12 +166,16 @@ static inline void kgen_check_arrays(kgen_call *call, const kgen_array *arrays, 
     }
 }
 
+static inline int kgen_is_empty(const kgen_geometry *g) {
+    return !(g->grid[0] && g->grid[1] && g->grid[2] && g->block[0] && g->block[1] && g->block[2]);
+}
+
 // Whether to launch now. A launch with a zero in its grid or block is skipped.
 static inline int kgen_is_due(kgen_call *call, const kgen_geometry *geometry, const int64_t *largest_grid) {
+    if (kgen_is_empty(geometry)) return 0;
     int fits = 0 <= geometry->shared_bytes && geometry->shared_bytes <= INT32_MAX;
     for (int axis = 0; axis < 3; axis++) {
         const int64_t blocks = geometry->grid[axis], threads = geometry->block[axis];
-        if (blocks == 0 || threads == 0) return 0;
         fits = fits && 0 < blocks && blocks <= largest_grid[axis] && 0 < threads && threads <= 1024;
     }
     kgen_require(call, fits, "at these sizes a launch is larger than the GPU allows");

@@ -31,9 +31,30 @@ static inline const char *kgen_cuda_find(CUmodule module, const kgen_entry *entr
 
 static inline void kgen_cuda_unload(CUmodule module) { (void)cuModuleUnload(module); }
 
-static inline void kgen_cuda_launch(kgen_call *call, int entry, const kgen_geometry *g, char *values, size_t size) {
+typedef struct {
+    int64_t address, sizes[5], strides[4];
+    cuuint32_t rank, box[5];
+    int type, swizzle, promotion;
+} kgen_tensor;
+
+static inline void kgen_put_tensor_map(kgen_call *call, char *at, const kgen_geometry *g, const kgen_tensor *tensor) {
+    char room[2 * sizeof(CUtensorMap)];  // C99 cannot align a variable.
+    CUtensorMap *map = (CUtensorMap *)(void *)(room + (0 - (uintptr_t)room) % sizeof *map);
+    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
+    cuuint64_t sizes[5], strides[4];
+    if (call->pass == KGEN_MEASURING || call->error || kgen_is_empty(g)) return;
+    memcpy(sizes, tensor->sizes, sizeof sizes);
+    memcpy(strides, tensor->strides, sizeof strides);
+    call->error = kgen_cuda_error(cuTensorMapEncodeTiled(
+        map, (CUtensorMapDataType)tensor->type, tensor->rank, (void *)(intptr_t)tensor->address, sizes, strides,
+        tensor->box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, (CUtensorMapSwizzle)tensor->swizzle,
+        (CUtensorMapL2promotion)tensor->promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    if (!call->error) memcpy(at, map, sizeof *map);
+}
+
+// The driver is given each parameter apart, since where it puts a tensor map depends on the chip.
+static inline void kgen_cuda_launch(kgen_call *call, int entry, const kgen_geometry *g, void **parameters) {
     const int64_t largest_grid[] = {INT32_MAX, 65535, 65535};
-    void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, values, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
     if (!kgen_is_due(call, g, largest_grid)) return;
     CUlaunchAttribute overlap;
     memset(&overlap, 0, sizeof overlap);
@@ -44,5 +65,5 @@ static inline void kgen_cuda_launch(kgen_call *call, int entry, const kgen_geome
         (unsigned)g->block[0], (unsigned)g->block[1], (unsigned)g->block[2],
         (unsigned)g->shared_bytes, (CUstream)call->stream, &overlap, g->overlaps ? 1u : 0u,
     };
-    call->error = kgen_cuda_error(cuLaunchKernelEx(&config, (CUfunction)call->functions[entry], NULL, extra));
+    call->error = kgen_cuda_error(cuLaunchKernelEx(&config, (CUfunction)call->functions[entry], parameters, NULL));
 }

@@ -61,6 +61,8 @@ def arguments_of(kernel):
 class Host:
     def __init__(self, manifest, header):
         self.manifest, self.launches = manifest, []
+        variants = [each for kernel in manifest.kernels.values() for stage in kernel.stages for each in stage.variants]
+        self._sizes = {each.entry: [*map(size_of, each.parameters)] for one in variants for each in one.launches}
         self.library = ctypes.CDLL(shared_library(header.with_suffix(".so"), manifest.target, header))
         self._on_launch = _ON_LAUNCH(self._record)
         self.variable("on_launch", ctypes.c_void_p).value = ctypes.cast(self._on_launch, ctypes.c_void_p).value
@@ -92,7 +94,32 @@ class Host:
         return [type(values[name]) for name, type in types.items()]
 
     def _record(self, entry, geometry, stream, parameters, size):
-        self.launches.append((entry.decode(), tuple(geometry[:8]), stream, ctypes.string_at(parameters, size)))
+        if TARGETS[self.manifest.target].vendor == "nvidia":  # It is given a pointer to each.
+            pointers = ctypes.cast(parameters, ctypes.POINTER(ctypes.c_void_p))
+            block = packed(ctypes.string_at(pointers[i], each) for i, each in enumerate(self._sizes[entry.decode()]))
+        else:
+            block = ctypes.string_at(parameters, size)
+        self.launches.append((entry.decode(), tuple(geometry[:8]), stream, block))
+
+
+def size_of(parameter):
+    if parameter.type in DTYPES:
+        return DTYPES[parameter.type].itemsize
+    return {"pointer": 8, "tensor_map": 128}.get(parameter.type) or int(parameter.value)
+
+
+def packed(parts):
+    block = b""
+    for part in parts:
+        block += bytes(-len(block) % min(len(part), 8)) + part
+    return block
+
+
+def mock_map(address, tiling):
+    type = {1: 0, 2: 1, 4: 2, 8: 4}[tiling.itemsize]
+    codes = type | (tiling.swizzle // 32).bit_length() << 8 | (tiling.promotion // 64).bit_length() << 16
+    others = itertools.chain(*zip(tiling.sizes[1:], tiling.strides, tiling.box[1:], strict=True))
+    return np.array([address, codes, tiling.sizes[0], tiling.box[0], *others], np.uint64).tobytes().ljust(128, b"\0")
 
 
 def expected(schedule, values):
@@ -101,6 +128,8 @@ def expected(schedule, values):
     values = values | dict(zip(schedule.workspace, itertools.accumulate(sizes, initial=WORKSPACE), strict=False))
 
     def encoded(parameter):
+        if parameter.tiling:
+            return mock_map(values[parameter.value], parameter.tiling)
         if parameter.type != "struct":
             dtype = np.dtype(np.uint64) if parameter.type == "pointer" else DTYPES[parameter.type]
             return dtype.type(values.get(parameter.value, parameter.value)).tobytes()
@@ -109,13 +138,12 @@ def expected(schedule, values):
             block[offset : offset + len(encoded(field))] = encoded(field)
         return bytes(block)
 
-    def packed(parameters):
-        block = b""
-        for part in map(encoded, parameters):
-            block += bytes(-len(block) % min(len(part), 8)) + part
-        return block
-
     return sum(sizes), [
-        (each.entry, (*each.grid, *each.block, each.shared_bytes, each.overlaps), STREAM, packed(each.arguments))
+        (
+            each.entry,
+            (*each.grid, *each.block, each.shared_bytes, each.overlaps),
+            STREAM,
+            packed(map(encoded, each.arguments)),
+        )
         for each in schedule.launches
     ]

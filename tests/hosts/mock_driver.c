@@ -31,14 +31,11 @@ static int find(void *found, const char *name, unsigned shared_limit) {
     return 0;
 }
 
-static int launch(const Function *function, const unsigned *geometry, void *stream, void **extra, void *const *marks) {
+static int launch(const Function *function, const unsigned *geometry, void *stream, void *parameters, size_t bytes) {
     if (fails() || geometry[6] > function->shared_limit) return FAILURE;
-    if (extra[0] != marks[0] || extra[2] != marks[1] || extra[4] != marks[2]) return FAILURE;
-    if (mock_on_launch) mock_on_launch(function->name, geometry, stream, extra[1], *(size_t *)extra[3]);
+    if (mock_on_launch) mock_on_launch(function->name, geometry, stream, parameters, bytes);
     return 0;
 }
-
-#define GEOMETRY unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k, unsigned shared
 
 #ifdef __HIP_PLATFORM_AMD__
 #include <hip/hip_runtime_api.h>
@@ -48,9 +45,12 @@ hipError_t hipModuleLoadData(hipModule_t *module, const void *code) { return loa
 hipError_t hipModuleUnload(hipModule_t module) { return mock_modules--, 0; }
 hipError_t hipModuleGetFunction(hipFunction_t *f, hipModule_t module, const char *name) { return find(f, name, ~0u); }
 
-hipError_t hipModuleLaunchKernel(hipFunction_t f, GEOMETRY, hipStream_t stream, void **parameters, void **extra) {
-    void *const marks[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, HIP_LAUNCH_PARAM_BUFFER_SIZE, HIP_LAUNCH_PARAM_END};
-    return parameters ? FAILURE : launch((Function *)f, (unsigned[8]){x, y, z, i, j, k, shared}, stream, extra, marks);
+hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned x, unsigned y, unsigned z, unsigned i, unsigned j, unsigned k,
+                                 unsigned shared, hipStream_t stream, void **parameters, void **extra) {
+    if (parameters || extra[0] != HIP_LAUNCH_PARAM_BUFFER_POINTER || extra[2] != HIP_LAUNCH_PARAM_BUFFER_SIZE ||
+        extra[4] != HIP_LAUNCH_PARAM_END)
+        return FAILURE;
+    return launch((Function *)f, (unsigned[8]){x, y, z, i, j, k, shared}, stream, extra[1], *(size_t *)extra[3]);
 }
 
 #else
@@ -74,8 +74,23 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction f, void **paramete
                          c->attrs->value.programmaticStreamSerializationAllowed;
     const unsigned geometry[] = {c->gridDimX,  c->gridDimY,  c->gridDimZ,       c->blockDimX,
                                  c->blockDimY, c->blockDimZ, c->sharedMemBytes, overlaps};
-    void *const marks[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END};
-    return parameters ? FAILURE : launch((Function *)f, geometry, c->hStream, extra, marks);
+    return extra ? FAILURE : launch((Function *)f, geometry, c->hStream, parameters, 0);
+}
+
+// A map's words are the address, its codes, and then each dimension's size, stride and side.
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+                                const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+    cuuint64_t words[16] = {(cuuint64_t)address, type | swizzle << 8 | promotion << 16}, *word = words + 2;
+    if ((size_t)map % 64 || (size_t)address % 16 || interleave || fill) return FAILURE;
+    for (cuuint32_t i = 0; i < rank; i++) {
+        if (!sizes[i] || steps[i] != 1 || (i && strides[i - 1] % 16)) return FAILURE;
+        *word++ = sizes[i];
+        if (i) *word++ = strides[i - 1];
+        *word++ = box[i];
+    }
+    return memcpy(map, words, sizeof words), 0;
 }
 
 // What the examples need besides.

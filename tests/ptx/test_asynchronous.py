@@ -130,10 +130,7 @@ def test_a_wait_that_fails_need_not_be_repeated():
         (PRODUCT.replace("1, 1, 0", "2, 1, 0"), "scales must be"),
         (PRODUCT.replace("mma_async", "mma_async.sp"), "`.sp`"),
         ("cp.async.cg.shared.global [r0], [a0], 8;", "cannot be of 8 bytes"),
-        (
-            "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes [s], [a0, {t}], [m];",
-            "does not model",
-        ),
+        ("cp.async.bulk.prefetch.tensor.3d.L2.global.im2col [a0, {t, t, t}], {0};", "does not model"),
         ("setmaxnreg.inc.sync.aligned.u32 100;", "multiple of 8"),
     ],
 )

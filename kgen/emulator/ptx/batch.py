@@ -150,6 +150,9 @@ class Party:
         by_warp = self.ids.reshape(-1, WARP)
         return bool((by_warp == (by_warp[:, :1] & -WARP) + np.arange(WARP)).all())
 
+    def some(self, positions: Array) -> "Party":
+        return Party(self.batch, self.ids[positions])
+
     def global_memory(self) -> GlobalMemory:
         if self.batch.has_early_threads and (early := self.batch.early[self.ids]).any():
             problem = "access to global memory before `griddepcontrol.wait`, in a launch that overlaps the one ahead"

@@ -1,57 +1,35 @@
-"""Asynchronous copies: `cp.async` of a few bytes for each thread, and `cp.async.bulk` of a whole range."""
-
-from collections.abc import Callable
+"""Asynchronous copies: `cp.async` and `st.async` of a few bytes for each thread, and the groups of all copies."""
 
 import numpy as np
 
 from kgen.emulator.faults import Fault
 from kgen.emulator.ptx.actions import Action
 from kgen.emulator.ptx.batch import Party
-from kgen.emulator.ptx.datatypes import PRED, TYPES, U32
+from kgen.emulator.ptx.datatypes import PRED, U32
 from kgen.emulator.ptx.decoder import Decoder, instruction
 from kgen.emulator.ptx.flights import Flight, Groups
-from kgen.emulator.ptx.instructions.mbarrier import Mbarriers
+from kgen.emulator.ptx.instructions.bulk import BulkCopies, bulk_copy
+from kgen.emulator.ptx.instructions.mbarrier import NONE, Mbarriers
 from kgen.emulator.ptx.instructions.movement import ORDERINGS, SCOPES, memory_operands, vector_length
-from kgen.emulator.ptx.instructions.spaces import Generic, Shared, Space, addressed, reporting, shared_address
-from kgen.emulator.ptx.symbols import RANK_SHIFT
+from kgen.emulator.ptx.instructions.spaces import Generic, Shared, addressed, reporting_step, shared_address
 from kgen.emulator.ptx.threads import Reader, Step, Threads
 from kgen.emulator.storage import Array
 
-_PIECE = 16  # A bulk copy's size and addresses are multiples of this.
-_LARGEST_BULK = 1 << 20
 _BYTE = np.dtype(np.uint8)
-_NONE = np.zeros(1, np.int64)
 
 
 class _Copies(Groups):
     pass
 
 
-class _BulkCopies(Groups):
-    pass
-
-
-def _step(space: Space, act: Callable[..., None], *readers: Reader) -> Step:
-    def step(threads: Threads) -> None:
-        reporting(act, space, threads.party, *(threads.party.spread(read(threads)) for read in readers))
-
-    return step
-
-
 @instruction("cp.async", "none b64")
 def copy(op: Decoder) -> Action | list[Action]:
     if op.take("mbarrier"):
         return _arrive_when_copied(op)
-    groups = _BulkCopies if op.take("bulk") else _Copies
+    groups = BulkCopies if op.take("bulk") else _Copies
     if verb := op.take("commit_group", "wait_group", "wait_all"):
         return _group_actions(op, verb, groups)
-    if groups is _Copies:
-        return _small_copy(op)
-    if op.take("prefetch"):
-        op.need("global")
-        memory_operands(op, 2)
-        return []
-    return _bulk_store(op) if op.take("bulk_group") else _bulk_load(op)
+    return _small_copy(op) if groups is _Copies else bulk_copy(op)
 
 
 def _group_actions(op: Decoder, verb: str, groups: type[Groups]) -> list[Action]:
@@ -92,7 +70,7 @@ def _small_copy(op: Decoder) -> Step:
         held = party.batch.shared.start_store(shared.access(party, destinations), data)
         party.batch.state(_Copies).add(Flight.of(held, party))
 
-    return _step(shared, act, destinations, sources, _source_size(op, size[0] if size else width_text, width))
+    return reporting_step(shared, act, destinations, sources, _source_size(op, size[0] if size else width_text, width))
 
 
 def _source_size(op: Decoder, operand: str, width: int) -> Reader:
@@ -111,78 +89,9 @@ def _arrive_when_copied(op: Decoder) -> Step:
         copies = party.batch.state(_Copies)
         copies.forget_landed()
         flights = [flight for flight, _ in copies.flights]
-        party.batch.state(Mbarriers).signal(party, space, addresses, arrivals, _NONE, flights=flights)
+        party.batch.state(Mbarriers).signal(party, space, addresses, arrivals, NONE, flights=flights)
 
-    return _step(space, act, addresses)
-
-
-def _in_pieces(party: Party, sizes: Array, *starts: Array) -> tuple[Party, list[Array]]:
-    """A party in which each thread stands once for each piece of its copy, and the addresses of those pieces."""
-    if (wrong := (sizes % _PIECE != 0) | (sizes > _LARGEST_BULK)).any():
-        size = int(sizes[wrong.argmax()])
-        kind, reason = ("misaligned", f"no multiple of {_PIECE}") if size % _PIECE else ("out of bounds", "too many")
-        raise Fault(kind, f"a bulk copy of {size} bytes, which is {reason}", int(wrong.argmax()))
-    counts = (sizes // _PIECE).astype(np.int64)
-    offsets = _PIECE * (np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)).astype(np.uint64)
-    return Party(party.batch, party.ids.repeat(counts)), [start.repeat(counts) + offsets for start in starts]
-
-
-def _start_reading(party: Party, space: Shared, addresses: Array) -> tuple[Array, Flight]:
-    data, held = reporting(
-        lambda party: party.batch.shared.start_load(space.access(party, addresses), _PIECE), space, party
-    )
-    return data, Flight.of(held, party)
-
-
-def _bulk_store(op: Decoder) -> Step:
-    destination, source, size = memory_operands(op, 3)
-    space, destinations = addressed(op, destination)
-    shared, sources = shared_address(op, source)
-
-    def act(party: Party, sizes: Array, *starts: Array) -> None:
-        if sizes.any():
-            pieces, (destinations, sources) = _in_pieces(party, sizes, *starts)
-            data, flight = _start_reading(pieces, shared, sources)
-            reporting(space.store, space, pieces, destinations, data)
-            party.batch.state(_BulkCopies).add(flight)
-
-    return _step(shared, act, op.source(size, U32), destinations, sources)
-
-
-def _bulk_load(op: Decoder) -> Step:
-    op.need("mbarrier::complete_tx::bytes")
-    is_multicast = bool(op.take("multicast::cluster"))
-    destination, source, size, barrier, *mask = memory_operands(op, 4 + is_multicast)
-    shared, destinations = shared_address(op, destination)
-    space, sources = addressed(op, source) if "global" in op.words else shared_address(op, source)
-    _, barriers = shared_address(op, barrier, Shared)
-
-    def load(party: Party, sizes: Array, destinations: Array, sources: Array, barriers: Array) -> None:
-        flights: list[Flight] = []
-        if sizes.any():
-            pieces, (destinations, sources) = _in_pieces(party, sizes, destinations, sources)
-            if isinstance(space, Shared):
-                data, *flights = _start_reading(pieces, space, sources)
-            else:
-                data = reporting(space.load, space, pieces, sources, _BYTE, _PIECE)
-            start = party.batch.shared.start_store
-            held = reporting(lambda each: start(shared.access(each, destinations), data), shared, pieces)
-            flights.append(Flight.of(held, pieces))
-        party.batch.state(Mbarriers).signal(party, shared, barriers, _NONE, -sizes.astype(np.int64), flights=flights)
-
-    def multicast(
-        party: Party, sizes: Array, destinations: Array, sources: Array, barriers: Array, masks: Array
-    ) -> None:
-        for rank in range(int(masks.max()).bit_length()):
-            if (chosen := np.flatnonzero(masks >> rank & 1)).size:
-                there = [
-                    each[chosen] % (1 << RANK_SHIFT) + (rank + 1 << RANK_SHIFT) for each in (destinations, barriers)
-                ]
-                senders = Party(party.batch, party.ids[chosen])
-                reporting(load, shared, senders, sizes[chosen], there[0], sources[chosen], there[1])
-
-    readers = op.source(size, U32), destinations, sources, barriers, *(op.source(each, TYPES["b16"]) for each in mask)
-    return _step(shared, multicast if mask else load, *readers)
+    return reporting_step(space, act, addresses)
 
 
 @instruction("st.async", "b32 b64 u32 u64 s32 s64 f32 f64")
@@ -197,9 +106,9 @@ def store_asynchronously(op: Decoder) -> Step:
 
     def act(party: Party, destinations: Array, values: Array, barriers: Array) -> None:
         flight = Flight.of(party.batch.shared.start_store(shared.access(party, destinations), values), party)
-        party.batch.state(Mbarriers).signal(party, shared, barriers, _NONE, arrived, flights=[flight])
+        party.batch.state(Mbarriers).signal(party, shared, barriers, NONE, arrived, flights=[flight])
 
-    return _step(shared, act, destinations, op.sources(op.elements(source, count), op.type), barriers)
+    return reporting_step(shared, act, destinations, op.sources(op.elements(source, count), op.type), barriers)
 
 
 @instruction("fence")

@@ -16,6 +16,7 @@ from kgen.emulator.ptx.instructions.spaces import Shared, reporting, shared_addr
 from kgen.emulator.ptx.threads import Step, Threads
 from kgen.emulator.storage import Array, Indices
 
+NONE = np.zeros(1, np.int64)  # Arrivals or bytes, for each thread.
 _SIZE = 8
 _LARGEST_COUNT = 2**20 - 1
 

@@ -64,7 +64,7 @@ def store(op: Decoder) -> Step:
 @instruction("membar prefetch prefetchu")
 @instruction("nanosleep", "u32")
 def hint(op: Decoder) -> list[Action]:
-    op.ignore({*_HINTS, "proxy", "alias", "global", "local"})
+    op.ignore({*_HINTS, "proxy", "alias", "global", "local", "param", "const", "tensormap"})
     return []
 
 

@@ -12,7 +12,7 @@ from kgen.emulator.ptx.datatypes import U64, as_bits
 from kgen.emulator.ptx.decoder import Decoder
 from kgen.emulator.ptx.instructions.barriers import ClusterBarrier
 from kgen.emulator.ptx.symbols import RANK_SHIFT, WINDOW_BITS, WINDOWS
-from kgen.emulator.ptx.threads import Reader, Threads
+from kgen.emulator.ptx.threads import Reader, Step, Threads
 from kgen.emulator.shared import Access
 from kgen.emulator.storage import Array, Indices, Update, as_indices, check_access, gather
 
@@ -192,6 +192,15 @@ def reporting(access: Callable[..., Any], space: Space, party: Party, *arguments
         return access(party, *arguments)
     except Fault as fault:
         raise party.batch.finding(fault.kind, fault.problem, space.line, party.ids[fault.index]) from None
+
+
+def reporting_step(space: Space, act: Callable[..., None], *readers: Reader) -> Step:
+    """`act` gets the party, and each operand with a value for each thread."""
+
+    def step(threads: Threads) -> None:
+        reporting(act, space, threads.party, *(threads.party.spread(read(threads)) for read in readers))
+
+    return step
 
 
 def shared_address(op: Decoder, operand: str, default: type[Space] = Generic) -> tuple[Shared, Reader]:
