@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,23 @@ def answer(
     return outputs
 
 
+def sampled_answer(
+    computation: Computation,
+    store: graph.Store,
+    inputs: Mapping[str, Any],
+    sizes: Mapping[str, int],
+    positions: Mapping[Dim, Values],
+    serial: bool = False,
+) -> tuple[Values, Bounded]:
+    """Offsets into a store's array, and what belongs there, at only some `positions` of dimensions not reduced."""
+    evaluation = _Evaluation(replace(computation, stores=(store,)), inputs, sizes, {}, serial, False, positions)
+    with np.errstate(all="ignore"):
+        stored = bounds.cast(evaluation.of(store.value), store.element.array.dtype)
+    parts = evaluation.integers(store.element.offset), stored.value, stored.error
+    offsets, value, error = (evaluation.spread(part, store.dims).ravel() for part in parts)
+    return offsets, Bounded(value, error)
+
+
 class _Evaluation:
     """Every value has an axis for each of the kernel's dimensions, of size one where it lacks it."""
 
@@ -56,15 +74,18 @@ class _Evaluation:
         variants: Mapping[str, str],
         serial: bool,
         fast_math: bool,
+        positions: Mapping[Dim, Values] | None = None,
     ) -> None:
         self._inputs, self._variants, self._serial, self._fast_math = inputs, variants, serial, fast_math
         nodes = graph.walk(store.value for store in computation.stores)
         self._dims = graph.union([*(node.dims for node in nodes), *(store.dims for store in computation.stores)])
-        self._extents = {dim: dim.size.evaluate(sizes) for dim in self._dims}
+        chosen = positions or {}
+        along = {dim: chosen[dim] if dim in chosen else np.arange(dim.size.evaluate(sizes)) for dim in self._dims}
+        self._extents = {dim: len(along[dim]) for dim in self._dims}
         self._variables: dict[str | Dim, Any] = dict(sizes.items())
         self._variables |= {name: inputs[name] for name in computation.signature.scalars}
         for dim in self._dims:
-            self._variables[dim] = np.arange(self._extents[dim]).reshape(self._shape((dim,)))
+            self._variables[dim] = along[dim].reshape(self._shape((dim,)))
         self._known: dict[graph.Node, Bounded] = {}
 
     def _shape(self, dims: tuple[Dim, ...]) -> list[int]:
