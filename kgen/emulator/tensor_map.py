@@ -58,8 +58,8 @@ class TensorMap:
         """Where each 16 bytes of the content lie. A swizzle goes by the address, and not by the place in the box."""
         if start % _BOX_ALIGNMENT:
             raise Fault("misaligned", f"a box at an address that is no multiple of {_BOX_ALIGNMENT}", 0)
-        plain: Indices = start + np.arange(0, math.prod(self.tiling.box[1:]) * self._row_bytes, UNIT)
-        return plain ^ (plain >> 7) % max(self.tiling.swizzle // UNIT, 1) * UNIT
+        plain = start + np.arange(0, math.prod(self.tiling.box[1:]) * self._row_bytes, UNIT)
+        return np.asarray(plain ^ (plain >> 7) % max(self.tiling.swizzle // UNIT, 1) * UNIT)
 
     @cached_property
     def _row_bytes(self) -> int:
