@@ -10,6 +10,7 @@ import numpy as np
 from kgen.emulator.faults import Fault
 from kgen.emulator.memory import GlobalMemory
 from kgen.emulator.storage import Array, Indices
+from kgen.listing.ptx_declarations import align_up
 from kgen.tiling import MAP_BYTES, MAX_RANK, UNIT, Tiling
 
 _MARK = b"kgen map"
@@ -42,7 +43,7 @@ class TensorMap:
 
     def load(self, memory: GlobalMemory, corner: list[int]) -> Array:
         content = np.zeros((math.prod(self.tiling.box[1:]), self._row_bytes), np.uint8)
-        rows, columns, addresses = self._inside(corner)
+        rows, columns, addresses = self._inside(corner, self.tiling.sizes[0] * self.tiling.itemsize)
         if addresses.size:
             content[rows, columns] = memory.load(addresses, np.uint8, columns.stop - columns.start, align=UNIT)
         return content
@@ -50,7 +51,8 @@ class TensorMap:
     def store(self, memory: GlobalMemory, corner: list[int], content: Array) -> None:
         if min(corner) < 0:
             raise Fault("out of bounds", f"a box cannot be stored at {corner}", 0)
-        rows, columns, addresses = self._inside(corner)
+        # An H100 writes the whole of the 16 bytes in which a row ends.
+        rows, columns, addresses = self._inside(corner, align_up(self.tiling.sizes[0] * self.tiling.itemsize, UNIT))
         if addresses.size:
             memory.store(addresses, content.reshape(-1, self._row_bytes)[rows, columns], align=UNIT)
 
@@ -65,14 +67,14 @@ class TensorMap:
     def _row_bytes(self) -> int:
         return self.tiling.box[0] * self.tiling.itemsize
 
-    def _inside(self, corner: list[int]) -> tuple[Array, slice, Indices]:
-        """The rows and columns of the content that are in the tensor, and where each such row starts."""
+    def _inside(self, corner: list[int], width: int) -> tuple[Array, slice, Indices]:
+        """The rows and columns of the content that are in a tensor `width` bytes wide, and where each row starts."""
         tiling = self.tiling
         if len(corner) != len(tiling.box):
             raise Fault("out of bounds", f"a copy of rank {len(corner)} with a map of rank {len(tiling.box)}", 0)
         if (left := corner[0] * tiling.itemsize) % UNIT:
             raise Fault("misaligned", f"a box at byte {left} of its rows, which is no multiple of {UNIT}", 0)
-        columns = slice(max(-left, 0), min(self._row_bytes, tiling.sizes[0] * tiling.itemsize - left))
+        columns = slice(max(-left, 0), min(self._row_bytes, width - left))
         rows, starts = np.array([columns.start < columns.stop]), np.array([self.address + max(left, 0)])
         for first, side, size, stride in zip(corner[1:], tiling.box[1:], tiling.sizes[1:], tiling.strides, strict=True):
             along = first + np.arange(side)[:, None]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tests.ptx import collective
+from tests.ptx.boxes import boxes
 from tests.ptx.probes import FLOATS, bits_of, element, expand, probes
 from tests.ptx.seeded import digest, random_bits
 
@@ -273,7 +274,18 @@ APPROXIMATE = {
 }
 EXACT = {
     family.__name__: list(family())
-    for family in (integer, bitwise, floating, comparison, conversion, memory, warp, fusing, *collective.FAMILIES)
+    for family in (
+        integer,
+        bitwise,
+        floating,
+        comparison,
+        conversion,
+        memory,
+        warp,
+        fusing,
+        boxes,
+        *collective.FAMILIES,
+    )
 }
 
 

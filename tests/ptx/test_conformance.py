@@ -50,7 +50,7 @@ def test_every_instruction_that_computes_has_a_probe():
     probes = [*(probe for family in EXACT.values() for probe in family), *APPROXIMATE]
     kernels = [read_ptx(probe.ptx, probe.name).kernels["probe"] for probe in probes]
     probed = {instruction.opcode.split(".")[0] for kernel in kernels for instruction in kernel.instructions}
-    in_whole_kernels = "brx call exit trap activemask isspacep getctarank griddepcontrol"
+    in_whole_kernels = "brx call exit trap activemask isspacep getctarank griddepcontrol pmevent"
     assert {name.split(".")[0] for name in INSTRUCTIONS} - probed == set(in_whole_kernels.split())
 
 

@@ -61,7 +61,7 @@ def store(op: Decoder) -> Step:
     return lambda threads: reporting(space.store, space, threads.party, addresses(threads), read(threads))
 
 
-@instruction("membar prefetch prefetchu")
+@instruction("membar prefetch prefetchu pmevent")
 @instruction("nanosleep", "u32")
 def hint(op: Decoder) -> list[Action]:
     op.ignore({*_HINTS, "proxy", "alias", "global", "local", "param", "const", "tensormap"})
