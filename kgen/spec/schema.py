@@ -38,6 +38,15 @@ class ScheduleTable(Struct, frozen=True):
     tiles: Annotated[int, Meta(ge=1, le=16)] | None = None
 
 
+class TensorMapTable(Struct, frozen=True):
+    """A map of a whole array. The box's sides come innermost first, as a copy's coordinates do."""
+
+    array: str
+    box: list[int]
+    swizzle: int = 0
+    promotion: int = 0
+
+
 class TemplateTable(Struct, frozen=True):
     """A kernel's own template, and its launch."""
 
@@ -48,6 +57,7 @@ class TemplateTable(Struct, frozen=True):
     requires: list[str] = []
     constants: dict[str, int] = {}
     choices: dict[str, list[Annotated[int, Meta(ge=0)]]] = {}  # Other values of the constants, for `kgen tune` to try.
+    tensor_maps: dict[str, TensorMapTable] = {}
 
 
 class DropInTable(Struct):
