@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from kgen import manifest
 from kgen.plan.stages import Nest, loads_in, rounds_of, values_of
 from kgen.plan.teams import HELD_WORDS, Geometry, Teams
-from kgen.spec import arithmetic
-from kgen.spec.graph import Fold, Load, Node, folds_in, named, rewrite
+from kgen.spec.graph import Load, folds_in
 
 _HELD_SCALARS = 24  # Fewer than `HELD_WORDS`, since each has a bounds test of its own.
 _LATE_WORDS = 8  # Registers for what only the stores read.
@@ -25,8 +24,7 @@ class _Tier:
 
 
 def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
-    stores = [replace(store, value=_in_two_passes(store.value)) for store in teams.nest.stores]
-    nest = replace(teams.nest, stores=tuple(stores))
+    nest, stores = teams.nest, teams.nest.stores
     folded = loads_in(fold.operands[0] for fold in folds_in(values_of(stores)))
     late = [node for node in loads_in(values_of(nest.per_column)) if node not in folded]
     rounds = len(rounds_of(values_of(stores)))
@@ -96,21 +94,3 @@ def _launch(
         late_tiles=max(1, _LATE_WORDS // max(teams.words(late), 1)),
         per_row=speller.storing(None, nest.per_row),
     )
-
-
-def _in_two_passes(root: Node) -> Node:
-    """With the row at hand, a variance is cheapest from its deviations. Their mean undoes the first pass's error."""
-
-    def rule(node: Node) -> Node | None:
-        if not (isinstance(node, Fold) and node.operation == "var"):
-            return None
-        value, apply = _in_two_passes(node.operands[0]), arithmetic.apply
-        deviation = named(
-            "deviation", apply("subtract", named("value", value), arithmetic.reduce("mean", value, node.over))
-        )
-        error = named("error", arithmetic.reduce("mean", deviation, node.over))
-        squares = arithmetic.reduce("mean", apply("multiply", deviation, deviation), node.over)
-        variance = apply("subtract", squares, apply("multiply", error, error))
-        return named("variance", apply("maximum", variance, arithmetic.literal(0)))
-
-    return rewrite(root, rule)

@@ -17,7 +17,7 @@ from kgen.spec.graph import Array, Element, Fold, Load, Node, Store, walk
 from kgen.spec.operations import OPERATIONS
 from kgen.spec.signature import Signature
 
-FOLDS = {"sum": "Sum", "max": "Max", "min": "Min", "var": "Variance"}
+FOLDS = {"sum": "Sum", "max": "Max", "min": "Min", "var": "Variance", "sum_exp": "SumExp"}
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from kgen.plan.layout import Layout
 from kgen.plan.model import Plan, Planning
 from kgen.plan.own_template import plan_own_template
 from kgen.plan.resident import resident_variants
+from kgen.plan.rewrites import in_one_pass, in_two_passes, rewritten
+from kgen.plan.split import regrouped_variants, split_variant
 from kgen.plan.stages import Nest, cut, rounds_of, values_of
-from kgen.plan.streamed import split_variant, streamed_variant
+from kgen.plan.streamed import streamed_variant
 from kgen.plan.teams import Teams
 from kgen.spec.streaming import StreamingKernel
 from kgen.targets import Target
@@ -32,12 +34,19 @@ def plan(kernel: StreamingKernel, schedule: str, target: Target) -> Plan:
     return planning.finish(planned, temporaries)
 
 
+def choices(kernel: StreamingKernel, target: Target) -> dict[str, tuple[int, ...]]:
+    """The values of its `schedule` table that are worth timing."""
+    return {"threads": (128, 256, 512), "tiles": (1, 2, 4, 8)}
+
+
 def _plan_reduction(planning: Planning, nest: Nest, prefix: str) -> list[manifest.Variant]:
     """In the order that a host tries them."""
-    layout = Layout(nest)
-    rereads = bool(nest.per_column) or len(rounds_of(values_of(nest.stores))) > 1
-    variants: list[manifest.Variant] = []
-    for width in layout.widths:
-        teams = Teams(planning, layout, width, prefix)
-        variants += [*(resident_variants(teams) if rereads else ()), split_variant(teams), streamed_variant(teams)]
+    held, walked = (Layout(rewritten(nest, rule)) for rule in (in_two_passes, in_one_pass))
+    rereads = bool(nest.per_column) or len(rounds_of(values_of(walked.nest.stores))) > 1
+    variants = [] if rereads else list(regrouped_variants(Teams(planning, walked, 1, prefix)))
+    for width in walked.widths:
+        if rereads:
+            variants += resident_variants(Teams(planning, held, width, prefix))
+        teams = Teams(planning, walked, width, prefix)
+        variants += [split_variant(teams), streamed_variant(teams)]
     return variants

@@ -29,7 +29,7 @@ class Geometry:
 
 def state_words(fold: Fold) -> int:
     """The numbers that a reduction carries, as in `lib/fold.j2`."""
-    return 4 if fold.operation == "var" else 1
+    return {"var": 4, "sum_exp": 2}.get(fold.operation, 1)
 
 
 class Teams:

@@ -143,7 +143,7 @@ class Named(Node):
 
 @dataclass(frozen=True, eq=False)
 class Fold(Node):
-    operation: str  # "sum", "max", "min" or "var".
+    operation: str  # "sum", "max", "min" or "var". Planners also make "sum_exp", for `sum(exp(x - max(x)))`.
     over: tuple[Dim, ...]
 
     @cached_property

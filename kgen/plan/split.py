@@ -1,0 +1,162 @@
+"""Variants of a reduction in which several blocks share a row. Each round is two launches: parts, then combining."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from kgen import manifest
+from kgen.plan.elementwise import elementwise_launch
+from kgen.plan.layout import VECTOR_BYTES, Layout
+from kgen.plan.model import bytes_of
+from kgen.plan.rewrites import rewritten
+from kgen.plan.spell import tuple_of
+from kgen.plan.stages import Nest, loads_in, rounds_of, values_of
+from kgen.plan.streamed import batch_tiles, blocks_at_once, walking
+from kgen.plan.teams import Geometry, Teams, state_words
+from kgen.shapes import Dim, Poly, volume
+from kgen.spec.graph import Array, Fold, Store, at, folds_in, load, union
+
+BLOCKS_PER_PROCESSOR = 4  # Of 256 threads each. They fit at once, and keep memory busy.
+SPLIT_BATCHES = 4  # A team that would wait for memory more times than this is worth a second launch.
+_SHORT_RUN_BYTES = 512
+_LEAST_FOLDED = 16  # Values to a state. With fewer, the workspace costs more than vectors save.
+_WORTH_REGROUPING = 1 << 20  # Elements.
+_COMBINING = Geometry({}, ["_combiners", "256 // _combiners"], 256, "team_along_x(1)")
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """How a row's states lie in the workspace: as `[stack, rows, each]`."""
+
+    name: str
+    stack: int
+    each: Poly
+
+
+_PLAIN = _Parts("split", 1, Poly.of("_parts"))
+
+
+def split_variant(teams: Teams) -> manifest.Variant:
+    nest, launches, workspace, requires = teams.nest, [], [], []
+    for number in range(len(rounds_of(values_of(nest.stores)))):
+        folds, *later = rounds_of(values_of(nest.stores))
+        stem = f"_{teams.prefix}round{number}"
+        totals = {f: Array(f"{stem}_total{index}", f.dtype, teams.layout.rows.dims) for index, f in enumerate(folds)}
+        rest = _with_totals(nest, totals)
+        still_read = {node.element.array for node in loads_in(values_of(rest.stores if later else rest.per_column))}
+        saved = [Store(total.whole, fold) for fold, total in totals.items() if total in still_read]
+        states = _states(teams, number, folds)
+        workspace += [*states, *(store.element.array for store in saved)]
+        launches += [
+            _parts_launch(teams, f"part{number}", folds, states),
+            _combine_launch(teams, f"combine{number}", folds, states, saved if later else saved + nest.per_row),
+        ]
+        nest = rest
+    if nest.per_column:
+        finish = Layout(Nest(nest.kept | nest.folded, frozenset(), tuple(nest.per_column)))
+        width = finish.widths[0 if teams.width > 1 else -1]
+        requires = finish.requires(width)
+        launches.append(elementwise_launch(teams.planning, [(finish, width)], f"{teams.prefix}finish_x{width}"))
+    prefers = ["_parts > 1", f"_batches > {SPLIT_BATCHES}"]
+    define = _define(teams)
+    return teams.variant("split", launches, requires, prefers=prefers, define=define, workspace=bytes_of(workspace))
+
+
+def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
+    """For a reduction that only folds, and whose runs in memory suit no vectors: other rows, which do.
+
+    `teams` has scalars. Each of the other rows gives some of the parts of a real one.
+    """
+    layout, rows = teams.layout, teams.rows
+    width = VECTOR_BYTES // layout.itemsize
+    folds = folds_in(values_of(teams.nest.stores))
+    if layout.folds_inner and len(layout.columns.axes) > 1:
+        # As in `sum(x[n, c, s], n, s)`: first sum over n, for each (c, s).
+        run = volume(layout.columns.axes[-1])
+        parts, dims = _Parts("across", 1, run * _PLAIN.each), (*layout.rows.dims, *layout.columns.axes[-1])
+        over = union(layout.columns.axes[:-1])
+        regrouped = [replace(fold, over=over) for fold in folds]
+        requires, prefers = [], [f"({run}) % {width} != 0 or {run} < {_SHORT_RUN_BYTES // layout.itemsize}"]
+    elif not layout.folds_inner and len(layout.columns.dims) == 1:
+        # As in `sum(x[n, 10], n)`: a few lines of x, end to end, are a whole number of vectors.
+        (line,) = layout.columns.dims
+        stacks, layer = Dim("_stack", Poly.of("_stacks")), Dim("_layer", Poly.of(width))
+        parts, dims, over = _Parts("stacked", width, _PLAIN.each), (layer, *layout.rows.dims), (stacks,)
+        position = Poly.of(stacks) * width + Poly.of(layer)
+        regrouped = [replace(fold, operands=(at(fold.operands[0], line, position),), over=over) for fold in folds]
+        requires, prefers = [f"({line.size}) % {width} == 0"], [f"({rows}) % {width} != 0"]
+    else:
+        return
+    stores = [Store(Array("_parts", fold.dtype, dims).whole, fold) for fold in regrouped]
+    other = Layout(Nest(frozenset(dims), frozenset(over), tuple(stores)))
+    if other.rows.axes != (dims,) or other.widths[0] != width:
+        return
+    reading = Teams(teams.planning, other, width, teams.prefix)
+    states = _states(teams, 0, folds, parts)
+    launches = [
+        _parts_launch(reading, parts.name, regrouped, states),
+        _combine_launch(teams, f"{parts.name}_combine", folds, states, teams.nest.per_row, parts),
+    ]
+    define = {"_stacks": f"({teams.count}) // {width}"} if parts.stack > 1 else {}
+    prefers += [f"{reading.count} >= {_LEAST_FOLDED}", f"({rows}) * ({teams.count}) >= {_WORTH_REGROUPING}"]
+    define |= _define(reading, parts)
+    yield reading.variant(parts.name, launches, requires, prefers=prefers, define=define, workspace=bytes_of(states))
+
+
+def _define(teams: Teams, parts: _Parts = _PLAIN) -> dict[str, str]:
+    blocks = teams.target.processors * BLOCKS_PER_PROCESSOR
+    return walking(teams, split=True).define | {
+        "_batches": f"cdiv({teams.count}, _lanes * {teams.step * batch_tiles(teams)})",
+        "_parts": f"max(1, min(_batches, {blocks} // max(1, _blocks)))",
+        "_combiners": f"min(256, pow2({parts.each}))",
+    }
+
+
+def _states(teams: Teams, number: int, folds: Sequence[Fold], parts: _Parts = _PLAIN) -> list[Array]:
+    return [
+        Array(
+            f"_{teams.prefix}round{number}_parts{index}",
+            fold.dtype,
+            (*fold.dims, Dim("parts", parts.each * (parts.stack * state_words(fold)))),
+        )
+        for index, fold in enumerate(folds)
+    ]
+
+
+def _parts_launch(teams: Teams, name: str, folds: list[Fold], states: list[Array]) -> manifest.Launch:
+    speller, geometry = teams.speller(), walking(teams, split=True)
+    return teams.launch(
+        f"{name}_x{teams.width}",
+        "split.j2",
+        speller,
+        geometry,
+        ["_blocks", "_parts"],
+        tiles=batch_tiles(teams),
+        blocks=blocks_at_once(teams, geometry),
+        round=speller.folding(teams.layout.columns, folds),
+        parts=speller.interface.number("_parts"),
+        states=tuple_of(speller.interface.array(array, written=True) for array in states),
+    )
+
+
+def _combine_launch(
+    teams: Teams, name: str, folds: list[Fold], states: list[Array], stores: list[Store], parts: _Parts = _PLAIN
+) -> manifest.Launch:
+    speller = teams.speller(width=1)
+    return teams.launch(
+        name,
+        "combine.j2",
+        speller,
+        _COMBINING,
+        [f"cdiv({teams.rows}, 256 // _combiners)"],
+        folds=speller.folds(folds),
+        results=speller.results(folds),
+        per_row=speller.storing(None, stores),
+        stack=parts.stack,
+        parts=speller.integer(parts.each),
+        states=tuple_of(map(speller.interface.array, states)),
+    )
+
+
+def _with_totals(nest: Nest, totals: dict[Fold, Array]) -> Nest:
+    """The nest with some reductions done, and read from memory."""
+    return rewritten(nest, lambda node: load(totals[node].whole) if isinstance(node, Fold) and node in totals else None)
