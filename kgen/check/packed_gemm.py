@@ -127,12 +127,12 @@ class Checker:
 
     def _judge(self, trial: Trial, results: Results, in_order: bool) -> bool:
         with np.errstate(all="ignore"):
-            product = self._product(trial, in_order)
+            a, packed, scales = (trial.inputs[array.name] for array in self._kernel.operands.arrays)
+            exact = product(self._kernel, a, packed, scales, in_order)
             # An infinity that is cut into parts, or meets a plane's zero, becomes NaN. It never becomes finite.
-            spoiled = Bounded(np.where(np.isfinite(product.value), product.value, np.nan), product.error)
+            spoiled = Bounded(np.where(np.isfinite(exact.value), exact.value, np.nan), exact.error)
             expected, otherwise = (
-                answer(self._kernel.epilogue, {**trial.inputs, PRODUCT: each}, trial.sizes)
-                for each in (product, spoiled)
+                answer(self._kernel.epilogue, {**trial.inputs, PRODUCT: each}, trial.sizes) for each in (exact, spoiled)
             )
             for name, other in otherwise.items():
                 fits, usual = other.admits(results[name]), expected[name]
@@ -141,33 +141,33 @@ class Checker:
                 )
         return hold_to_answer(trial, results, expected)
 
-    def _product(self, trial: Trial, in_order: bool) -> Bounded:
-        """In float64, with the error that `docs/packed-gemm.md` allows."""
-        operands, packing = self._kernel.operands, self._kernel.packing
-        given, packed, scales = (trial.inputs[array.name] for array in operands.arrays)
-        a, terms = given.astype(np.float64), packing.terms(packed, scales)
-        weights, reach = terms.sum(axis=0), np.abs(terms).sum(axis=0)
-        finite = np.where(np.isfinite(a), a, 0)
-        value = finite @ weights.T
-        for row in np.flatnonzero((a != finite).any(axis=1)):  # A BLAS need not keep to IEEE's rules for these.
-            value[row] = (a[row] * weights).sum(axis=1)
 
-        k, magnitude = a.shape[1], np.abs(finite) @ reach.T
-        if in_order:
-            error = (8 + k**0.5) * _ROUNDING * magnitude
-        else:
-            # Roundings of either sign add up as the terms do: in quadrature, but for what a plane's terms share.
-            spread = np.sqrt(finite**2 @ reach.T**2) * max(1, k / 4096) ** 0.5
-            error = _ROUNDING * (48 * spread + 16 * sum(np.abs(finite @ plane.T) for plane in terms))
-            error += _SPLIT_FLOOR * np.outer(_largest(finite), reach.sum(axis=1))
-            error += _SPLIT_FLOOR * np.outer(np.abs(finite).sum(axis=1), _largest(reach))
-            if operands.activations.dtype != "f32":  # Each weight may be rounded once.
-                error += float(float_info(operands.activations.dtype).eps) / 2 * magnitude
-        error += 2.0**-126 * (reach.sum(axis=1) + k)  # Matrix units may flush denormals.
-        # Unscaled sums come first, and may overflow where the product would not.
-        gain = 4 * max(1, *map(abs, packing.values)) * max(1, reach.max(initial=0))
-        may_overflow = np.abs(finite).sum(axis=1, keepdims=True) * gain > float(float_info("f32").max)
-        return Bounded(value, np.where(np.isfinite(value), np.where(may_overflow, np.inf, error), 0))
+def product(kernel: GemmKernel, given: Any, packed: Any, scales: Any, in_order: bool = False) -> Bounded:
+    """In float64, with the error that `docs/packed-gemm.md` allows."""
+    operands, packing = kernel.operands, kernel.packing
+    a, terms = given.astype(np.float64), packing.terms(packed, scales)
+    weights, reach = terms.sum(axis=0), np.abs(terms).sum(axis=0)
+    finite = np.where(np.isfinite(a), a, 0)
+    value = finite @ weights.T
+    for row in np.flatnonzero((a != finite).any(axis=1)):  # A BLAS need not keep to IEEE's rules for these.
+        value[row] = (a[row] * weights).sum(axis=1)
+
+    k, magnitude = a.shape[1], np.abs(finite) @ reach.T
+    if in_order:
+        error = (8 + k**0.5) * _ROUNDING * magnitude
+    else:
+        # Roundings of either sign add up as the terms do: in quadrature, but for what a plane's terms share.
+        spread = np.sqrt(finite**2 @ reach.T**2) * max(1, k / 4096) ** 0.5
+        error = _ROUNDING * (48 * spread + 16 * sum(np.abs(finite @ plane.T) for plane in terms))
+        error += _SPLIT_FLOOR * np.outer(_largest(finite), reach.sum(axis=1))
+        error += _SPLIT_FLOOR * np.outer(np.abs(finite).sum(axis=1), _largest(reach))
+        if operands.activations.dtype != "f32":  # Each weight may be rounded once.
+            error += float(float_info(operands.activations.dtype).eps) / 2 * magnitude
+    error += 2.0**-126 * (reach.sum(axis=1) + k)  # Matrix units may flush denormals.
+    # Unscaled sums come first, and may overflow where the product would not.
+    gain = 4 * max(1, *map(abs, packing.values)) * max(1, reach.max(initial=0))
+    may_overflow = np.abs(finite).sum(axis=1, keepdims=True) * gain > float(float_info("f32").max)
+    return Bounded(value, np.where(np.isfinite(value), np.where(may_overflow, np.inf, error), 0))
 
 
 def _largest(rows: Values) -> Values:
