@@ -8,6 +8,7 @@ from kgen.spec.own_template import TemplateFolders
 from kgen.spec.schema import ReferenceTable
 from kgen.spec.signature import Signature
 from kgen.spec.source import At
+from kgen.spec.tuning import Winner
 from kgen.targets import Target
 
 
@@ -24,6 +25,7 @@ class Kernel:
     faults: tuple[str, ...] = ()  # Those known of the old kernels.
     at: At
     templates: TemplateFolders | None = None  # If the spec has any of its own.
+    tuning: tuple[Winner, ...] = ()
 
     def has(self, schedule: str, target: Target | None = None) -> bool:
         """Whether it has this schedule: for `target`, or else for any. One with no outputs is only a drop-in."""

@@ -67,6 +67,8 @@ def read_own_template(content: object, at: At, signature: Signature) -> OwnTempl
         check_name(name, at / "constants" / name)
         if name in taken:
             raise (at / "constants" / name).error(f"`{name}` is already a name in this kernel", "rename it")
+    for name in table.choices:
+        (at / "choices" / name).check_choice(name, table.constants, "constant")
     known = [*signature.sizes, *integers, *table.constants]
     formulas: Mapping[str, list[str | int]] = {
         "grid": table.grid,
