@@ -12,6 +12,7 @@ from kgen.spec.own_template import read_folders
 from kgen.spec.schema import ReferenceTable, SpecTable
 from kgen.spec.signature import check_name
 from kgen.spec.source import At, SpecFile
+from kgen.spec.tuning import read_winners, winners_of
 from kgen.targets import TARGETS
 
 MAX_KERNELS = 1000
@@ -53,6 +54,8 @@ def read_spec(path: Path) -> Spec:
     if table.templates is not None or any("template" in content for content in table.kernel.values()):
         folders = read_folders(table.templates, root / "templates")
         kernels = [replace(kernel, templates=folders) for kernel in kernels]
+    if winners := read_winners(path):
+        kernels = [replace(kernel, tuning=winners_of(kernel, winners)) for kernel in kernels]
     _check_unique((kernel.name, kernel.at) for kernel in kernels)
     _check_unique((entry, kernel.at / "drop_in" / "entry") for kernel in kernels for entry in kernel.replaces)
     targets = tuple(TARGETS[name] for name in dict.fromkeys(table.targets))
