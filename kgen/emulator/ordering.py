@@ -12,18 +12,27 @@ class Ordering:
     warp v does from now on if `_seen[v, w] >= t`, where w is counted within the cluster.
 
     What an asynchronous unit does is done by a channel of the cluster, whose number as an agent is `~channel`.
+    With channels, each clock has a second time for each warp: that up to which a proxy fence has followed its accesses.
     """
 
     def __init__(self, blocks: int, agents: int, warp: int, cluster: int, channels: int) -> None:
         self.now = 0
+        self.lines = [0]  # By time.
         self.warp = warp
         self.cluster = cluster
         self.warps = -(-agents // warp)  # In a block.
         self.stride = self.warps * warp
         self._members = cluster * self.warps
-        self._seen = np.zeros((blocks * self.warps, self._members + channels), np.int32)
+        self._seen = np.zeros((blocks * self.warps, self._members * (2 if channels else 1) + channels), np.int32)
+        self._fenced = slice(self._members, 2 * self._members)
         # For each block, a time up to which every access to its memory is ordered before all to come.
         self.settled = np.zeros(blocks, np.int32)
+
+    def tick(self, line: int) -> int:
+        """The time of a new access."""
+        self.now += 1
+        self.lines.append(line)
+        return self.now
 
     def unordered(self, earlier: Indices, times: Array | int, later: Indices) -> Array:
         """Whether nothing orders each earlier agent's access, made at its time, before the later agent's."""
@@ -32,6 +41,21 @@ class Ordering:
             columns = np.where(earlier < 0, earlier, columns)
         seen = self._seen[later // self.warp, columns]
         result: Array = (earlier != later) & (seen < times)
+        return result
+
+    def fence(self, warps: Indices) -> None:
+        self._seen[warps, self._fenced] = self._seen[warps, : self._members]
+        self._seen[warps, self._members + warps % self._members] = self.now
+
+    def unfenced(self, writers: Indices, times: Array, readers: Indices) -> Array:
+        """Whether no proxy fence is ordered between each ordinary write and the asynchronous read."""
+        fenced = self._seen[readers // self.warp, self._members + writers // self.warp % self._members]
+        result: Array = (writers >= 0) & (fenced < times)
+        return result
+
+    def seen_by_blocks(self) -> Array:
+        """For each block and each warp of its cluster, the last time that some warp of the block has seen."""
+        result: Array = self._seen[:, : self._members].reshape(-1, self.warps, self._members).max(axis=1)
         return result
 
     def release(self, warps: Indices) -> Array:
@@ -72,5 +96,8 @@ class Ordering:
             self.join(blocks[:, None] * self.warps + np.arange(self.warps))
 
     def join_clusters(self, clusters: Indices) -> None:
-        self._seen.reshape(len(self.settled) // self.cluster, -1)[clusters] = self.now
+        seen = self._by_cluster()
+        fenced = seen[clusters, :, self._fenced].max(axis=1, keepdims=True)
+        seen[clusters] = self.now
+        seen[clusters, :, self._fenced] = fenced
         self.settled.reshape(-1, self.cluster)[clusters] = self.now

@@ -93,7 +93,6 @@ class SharedMemory:
         self.order = Ordering(blocks, agents, warp, cluster, channels)
         self._stride = -(-size // _WIDEST_CELL) * _WIDEST_CELL
         self._content = np.full(blocks * self._stride, POISON, np.uint8)
-        self._lines = [0]  # By time.
         # Histories are kept by cell. Cells start wide, and split when a narrower access comes.
         self._cell = _WIDEST_CELL
         cells = self._content.size // self._cell
@@ -103,7 +102,6 @@ class SharedMemory:
         self._logs: dict[str, list[_Touches]] = {"read": [], "atomic": []}
         # By verb, once there has been one: how many asynchronous accesses hold each cell, and the last one's line.
         self._holds: dict[str, tuple[Array, Array]] = {}
-        self._fenced = np.zeros(blocks * self.order.warps, np.int32)  # The time of each warp's last proxy fence.
 
     def load(self, access: Access, dtype: DTypeLike, count: int | None = None, *, unwritten_ok: bool = False) -> Array:
         """With `unwritten_ok`, bytes never written read as `POISON` and are no fault."""
@@ -136,7 +134,7 @@ class SharedMemory:
         agents = held.agents[pieces] if channels is None else np.broadcast_to(~channels, pieces.shape)
         cells, agents = self._cells(held.offsets[pieces], held.width, agents)
         np.subtract.at(self._holds[held.verb][0], cells, np.int32(1))
-        self._tick(held.line)
+        self.order.tick(held.line)
         self._latest[held.verb][cells] = self.order.now
         if held.verb == "write":
             self._writers[cells] = agents
@@ -146,10 +144,6 @@ class SharedMemory:
     def follow(self, block: int, warps: Array, channels: Array | int) -> None:
         """These warps, counted from the block's first, come after all that the channels have finished."""
         self.order.follow(block * self.order.warps + warps, channels)
-
-    def proxy_fence(self, warps: Array) -> None:
-        """For warps counted across all blocks."""
-        self._fenced[warps] = self.order.now
 
     def barrier(self, blocks: Array) -> None:
         """All living threads of each of these blocks have met."""
@@ -181,7 +175,7 @@ class SharedMemory:
         check_access(verb, _NAME, self.size, addresses, width, access.align)
         offsets = (blocks if access.owners is None else as_indices(access.owners)) * self._stride + addresses
         self._split_cells(int(np.bitwise_or.reduce(addresses)) | width)
-        self._tick(access.line)
+        self.order.tick(access.line)
         cells, agents = self._cells(offsets, width, self._agents(access))
         try:
             self._check_holds(verb, cells)
@@ -192,10 +186,6 @@ class SharedMemory:
             problem = f"{verb} of {width} bytes at offset {offset} of {_NAME}, {fault.problem}"
             raise Fault(fault.kind, problem, index, _NAME, offset) from None
         return offsets
-
-    def _tick(self, line: int) -> None:
-        self.order.now += 1
-        self._lines.append(line)
 
     def _agents(self, access: Access) -> Indices:
         return as_indices(access.blocks) * self.order.stride + as_indices(access.agents)
@@ -223,13 +213,11 @@ class SharedMemory:
                 raise Fault("wait", problem, index)
 
     def _check_proxy(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
-        """An ordinary write needs a proxy fence after it, from its own warp or from the reader's."""
         self._check_writes(verb, cells, agents, unwritten_ok)
-        written, writers, warp = self._latest["write"][cells], self._writers[cells], self.order.warp
-        fenced = np.maximum(self._fenced[np.maximum(writers, 0) // warp], self._fenced[agents // warp])
-        if (unfenced := (writers >= 0) & (written > fenced)).any():
+        written = self._latest["write"][cells]
+        if (unfenced := self.order.unfenced(self._writers[cells], written, agents)).any():
             index = int(unfenced.argmax())
-            problem = f"with no `fence.proxy.async` between it and the write at line {self._lines[written[index]]}"
+            problem = f"with no `fence.proxy.async` between it and the write at line {self.order.lines[written[index]]}"
             raise Fault("race", problem, index)
 
     def _check_writes(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> Array:
@@ -294,7 +282,7 @@ class SharedMemory:
         rival = f"asynchronous {verb}" if block < 0 else f"{verb} by {self._agent} {agent}"
         if block >= 0 and block != agents[later[pair]] // self.order.stride:
             rival += f" of the cluster's block {block % self.order.cluster}"
-        problem = f"with no barrier between it and the {rival} at line {self._lines[times[pair]]}"
+        problem = f"with no barrier between it and the {rival} at line {self.order.lines[times[pair]]}"
         raise Fault("race", problem, int(later[pair]))
 
     @staticmethod

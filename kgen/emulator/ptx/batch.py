@@ -130,6 +130,10 @@ class Party:
         return self.blocks * self.batch.warps_in_block + self.threads // WARP
 
     @cached_property
+    def distinct_warps(self) -> Indices:
+        return np.bincount(self.warps).nonzero()[0]
+
+    @cached_property
     def lanes(self) -> Indices:
         return self.threads & WARP - 1
 

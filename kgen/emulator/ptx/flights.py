@@ -4,6 +4,7 @@ The bytes move at once. Until the wait they are held, so that touching them is a
 would have moved them.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,14 @@ class Flight:
         if (pieces := np.flatnonzero(chosen & self.is_open)).size:
             self.is_open[pieces] = False
             batch.shared.finish(self.held, pieces, channels)
+
+
+def check_landed(batch: Batch, flights: Iterable[Flight]) -> None:
+    """At the end. Once a block has gone, another may have its shared memory."""
+    for flight in flights:
+        if flight.is_open.any():
+            problem = f"a block exits with no wait for this asynchronous {flight.held.verb} of its shared memory"
+            raise batch.finding("wait", problem, flight.held.line, flight.ids[flight.is_open.argmax()])
 
 
 class Groups:

@@ -18,6 +18,7 @@ RANK_SHIFT = 24
 
 FRAME_ALIGNMENT = 256
 _FIRST_FUNCTION = 0x1000
+_ASYNCHRONOUS = ("mbarrier", "wgmma", "cp.async.bulk")
 
 
 class Symbol(NamedTuple):
@@ -54,7 +55,7 @@ class Symbols:
     @cached_property
     def has_asynchronous_units(self) -> bool:
         functions = (self.kernel, *self.listing.functions.values())
-        return any(each.opcode.startswith(("mbarrier", "wgmma")) for one in functions for each in one.instructions)
+        return any(each.opcode.startswith(_ASYNCHRONOUS) for one in functions for each in one.instructions)
 
     def seen_by(self, function: PtxKernel) -> tuple[dict[str, Symbol], int]:
         """Its names, and the size of its frame. The parameters of calls live in frames."""

@@ -1,6 +1,6 @@
-"""Barriers for a warp, a block, some warps of a block, and a cluster."""
+"""Barriers for a warp, a block, and some warps of a block."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from kgen.emulator.ptx.actions import Action, Meeting
 from kgen.emulator.ptx.batch import WARP, Batch, Party
 from kgen.emulator.ptx.datatypes import PRED, U32
 from kgen.emulator.ptx.decoder import Decoder, instruction
+from kgen.emulator.ptx.instructions.cluster import cluster_barrier
 from kgen.emulator.ptx.instructions.warp import exchange, members_are_here
 from kgen.emulator.ptx.threads import Reader, Writer
 from kgen.emulator.storage import Array, Indices
@@ -30,7 +31,7 @@ def barrier(op: Decoder) -> Action | list[Action]:
         return exchange(op, _order_warps, [], [])
     is_aligned = bool(op.take("aligned")) or op.mnemonic == "bar"
     if op.take("cluster"):
-        return _cluster_barrier(op)
+        return cluster_barrier(op)
     op.take("cta")
     mode = op.need("sync", "arrive", "red")
     operands = list(op.operands(3, 4) if mode == "red" else op.operands(1, 2))
@@ -57,7 +58,7 @@ def barrier(op: Decoder) -> Action | list[Action]:
 
 
 def _order_warps(party: Party, members: Array) -> Sequence[Array]:
-    party.batch.shared.warp_barrier(*np.divmod(party.lanes_by_warp.nonzero()[0], party.batch.warps_in_block))
+    party.batch.shared.warp_barrier(*np.divmod(party.distinct_warps, party.batch.warps_in_block))
     return []
 
 
@@ -131,83 +132,3 @@ def _named_barrier(line: int, inputs: list[Reader], reduction: Reduction | None,
         Meeting("arrive", inputs, warp_is_here, arrive, [], "all living threads of its warp"),
         Meeting(f"wait at line {line}", [], is_complete, leave, outputs, "the barrier's count of threads"),
     ]
-
-
-class ClusterBarrier:
-    """Each thread's count of arrivals and waits, and what each phase of each cluster has released."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-        self.arrivals = np.zeros(batch.size, np.int64)
-        self.waits = np.zeros(batch.size, np.int64)
-        self.released: dict[int, Array] = {}  # By phase, with a row for each cluster.
-        # For each block: the waits that it needs to outlive its last visitor, that thread, and the line.
-        self.visits = np.zeros((batch.blocks, 3), np.int64)
-        batch.final_checks.append(self.check_visits)
-
-    def arrive(self, party: Party, releases: bool) -> None:
-        self.arrivals[party.ids] += 1
-        for phase, present in self.phases(party) if releases else ():
-            self.released[phase] = np.maximum(self.released.get(phase, 0), self.batch.shared.order.gather(present))
-
-    def is_complete(self, party: Party) -> Array:
-        threads = self.batch.block_size * self.batch.cluster_size
-        arrivals = np.where(self.batch.is_alive, self.arrivals, np.iinfo(np.int64).max)
-        return np.asarray(arrivals.reshape(-1, threads).min(axis=1)[party.ids // threads] > self.waits[party.ids])
-
-    def leave(self, party: Party) -> Sequence[Array]:
-        self.waits[party.ids] += 1
-        for phase, present in self.phases(party):
-            if phase in self.released:
-                self.batch.shared.order.scatter(present, self.released[phase])
-        return []
-
-    def phases(self, party: Party) -> Iterator[tuple[int, Array]]:
-        """Each phase that the party is in, and whether each warp of the batch is there."""
-        arrivals = self.arrivals[party.ids]
-        lowest, highest = int(arrivals.min()), int(arrivals.max())
-        for phase in range(lowest, highest + 1):
-            there = party if lowest == highest else Party(self.batch, party.ids[arrivals == phase])
-            yield phase, there.lanes_by_warp != 0
-
-    def visits_of(self, party: Party, owners: Indices, line: int) -> Array:
-        """For each access to another block: that block, and a row for `visits`."""
-        columns = [owners, self.arrivals[party.ids] + 1, party.ids, np.full_like(owners, line)]
-        return np.asarray(np.stack(columns, axis=1)[owners != party.blocks])
-
-    def note(self, visits: Array) -> None:
-        later = visits[visits[:, 1] > self.visits[visits[:, 0], 0]]
-        self.visits[later[:, 0]] = later[:, 1:]
-
-    def check_visits(self) -> None:
-        too_early = self.waits.reshape(self.batch.blocks, -1).max(axis=1) < self.visits[:, 0]
-        if too_early.any():
-            block = int(too_early.argmax())
-            _, visitor, line = self.visits[block].tolist()
-            problem = (
-                f"access to the shared memory of the cluster's block {block % self.batch.cluster_size}, "
-                "with no cluster barrier between it and that block's exit"
-            )
-            raise self.batch.finding("race", problem, line, visitor)
-
-
-def releases(op: Decoder) -> bool:
-    """A relaxed arrival orders nothing, unless a fence does it instead."""
-    opcodes = (each.opcode for each in op.scope.function.instructions)
-    return op.take("release", "relaxed") != "relaxed" or any(each.startswith(("fence", "membar")) for each in opcodes)
-
-
-def _cluster_barrier(op: Decoder) -> Action:
-    op.operands(0)
-    if op.need("arrive", "wait") == "arrive":
-        releasing = releases(op)
-        return lambda threads: threads.batch.state(ClusterBarrier).arrive(threads.party, releasing)
-    op.take("acquire")
-    return Meeting(
-        kind="cluster",
-        inputs=[],
-        ready=lambda party: party.batch.state(ClusterBarrier).is_complete(party),
-        act=lambda party: party.batch.state(ClusterBarrier).leave(party),
-        outputs=[],
-        awaited="all living threads of its cluster",
-    )

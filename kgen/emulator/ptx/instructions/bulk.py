@@ -8,10 +8,10 @@ import numpy as np
 from kgen.emulator import tensor_map
 from kgen.emulator.faults import Fault
 from kgen.emulator.ptx.actions import Action
-from kgen.emulator.ptx.batch import Party
+from kgen.emulator.ptx.batch import Batch, Party
 from kgen.emulator.ptx.datatypes import S32, TYPES, U32, U64
 from kgen.emulator.ptx.decoder import Decoder
-from kgen.emulator.ptx.flights import Flight, Groups
+from kgen.emulator.ptx.flights import Flight, Groups, check_landed
 from kgen.emulator.ptx.instructions.mbarrier import NONE, Mbarriers
 from kgen.emulator.ptx.instructions.movement import memory_operands
 from kgen.emulator.ptx.instructions.spaces import Generic, Shared, addressed, reporting, reporting_step, shared_address
@@ -29,7 +29,9 @@ _Fetch = Callable[..., tuple[Array, Array, Array, list[Flight]]]
 
 
 class BulkCopies(Groups):
-    pass
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch)
+        batch.final_checks.append(lambda: check_landed(batch, (flight for flight, _ in self.flights)))
 
 
 def bulk_copy(op: Decoder) -> Action | list[Action]:

@@ -115,6 +115,6 @@ def store_asynchronously(op: Decoder) -> Step:
 def fence(op: Decoder) -> list[Action]:
     """Every access takes effect at once, so only a proxy fence changes anything."""
     op.ignore({*ORDERINGS, *SCOPES, "mbarrier_init", "alias", "shared::cta", "shared::cluster"})
-    if not op.take("proxy") or not op.take("async") or op.take("global"):
+    if not op.take("proxy") or not op.take("async") or op.take("global") or not op.scope.symbols.has_asynchronous_units:
         return []
-    return [lambda threads: threads.batch.shared.proxy_fence(threads.party.warps)]
+    return [lambda threads: threads.batch.shared.order.fence(threads.party.distinct_warps)]

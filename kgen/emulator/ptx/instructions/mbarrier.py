@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from kgen.emulator.ptx.actions import Action, Meeting
 from kgen.emulator.ptx.batch import MBARRIER_CHANNELS, Batch, Party
 from kgen.emulator.ptx.datatypes import PRED, U32, U64
 from kgen.emulator.ptx.decoder import Decoder, instruction
-from kgen.emulator.ptx.flights import Flight
-from kgen.emulator.ptx.instructions.barriers import ClusterBarrier, releases
+from kgen.emulator.ptx.flights import Flight, check_landed
+from kgen.emulator.ptx.instructions.cluster import Visits, releases
 from kgen.emulator.ptx.instructions.spaces import Shared, reporting, shared_address
 from kgen.emulator.ptx.threads import Step, Threads
 from kgen.emulator.storage import Array, Indices
@@ -55,9 +56,13 @@ class Mbarrier:
             self.current = _Phase(self.current.released)
             self.phase, self.pending = self.phase + 1, self.expected
 
-    def observe(self, batch: Batch, warps: Indices) -> None:
-        """These warps of its owner have seen the last phase complete."""
+    def observe(self, party: Party) -> None:
+        """These threads of its owner have seen the last phase complete."""
+        batch, warps = party.batch, party.distinct_warps % party.batch.warps_in_block
         for flight, pieces in self.past.flights:
+            if flight.held.verb == "read" and pieces.any():  # The sender must outlive a copy from its memory.
+                senders, visits = np.unique(flight.ids[pieces] // batch.block_size), batch.state(Visits)
+                visits.note(visits.of(party.some(np.zeros_like(senders)), senders, flight.held.line))
             flight.land(batch, pieces, self.channel)
         self.past.flights, self.past.visits = [], []
         batch.shared.acquire(self.owner, warps, np.atleast_1d(self.past.released))
@@ -68,15 +73,17 @@ class Mbarriers:
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.at: dict[tuple[int, int], Mbarrier] = {}  # By block and offset.
-        self.cluster = batch.state(ClusterBarrier)
-        batch.final_checks.insert(0, self.report_visits)
+        self.visits = batch.state(Visits)
+        batch.final_checks.insert(0, self.check_unobserved)
 
     def places(self, party: Party, space: Shared, addresses: Array) -> Iterator[tuple[tuple[int, int], Indices]]:
         """Each block and offset addressed, with the positions in the party of those who address it."""
         access = space.access(party, addresses)
         places = (party.blocks if access.owners is None else access.owners) << 32 | access.addresses & 0xFFFFFFFF
         order = places.argsort(kind="stable")
-        for positions in np.split(order, np.flatnonzero(np.diff(places[order])) + 1):
+        ends = np.flatnonzero(np.diff(places[order], append=-1)) + 1
+        for start, end in pairwise([0, *ends.tolist()]):
+            positions = order[start:end]
             yield divmod(int(places[positions[0]]), 1 << 32), positions
 
     def find(self, party: Party, space: Shared, addresses: Array) -> list[tuple[Mbarrier, Indices]]:
@@ -119,13 +126,16 @@ class Mbarriers:
         phases = np.empty(len(party.ids), np.uint64)
         counts = np.stack([party.spread(arrivals), party.spread(expected_bytes)], axis=1, dtype=np.int64)
         for barrier, positions in self.find(party, space, addresses):
-            some, phase = Party(self.batch, party.ids[positions]), barrier.current
-            if releasing:
-                warps = np.unique(some.warps)
-                phase.released = np.maximum(phase.released, self.batch.shared.release(0, warps))
-            phase.flights += [(flight, np.isin(flight.ids, some.ids, kind="table")) for flight in flights]
+            some, phase = party.some(positions), barrier.current
             if (some.blocks != barrier.owner).any():
-                phase.visits.append(self.cluster.visits_of(some, np.full(len(positions), barrier.owner), space.line))
+                owners = np.full_like(positions, barrier.owner)
+                phase.visits.append(reporting(self.visits.of, space, some, owners, space.line))
+            if releasing:
+                phase.released = np.maximum(phase.released, self.batch.shared.release(0, some.distinct_warps))
+            if flights:
+                is_among = np.zeros(self.batch.size, bool)
+                is_among[some.ids] = True
+                phase.flights += [(flight, is_among[flight.ids]) for flight in flights]
             for position, (arriving, expecting) in zip(positions.tolist(), counts[positions].tolist(), strict=True):
                 phases[position] = barrier.phase
                 barrier.expected -= arriving * drops
@@ -149,13 +159,14 @@ class Mbarriers:
             if (party.blocks[positions] != barrier.owner).any():
                 raise Fault("barrier", "a wait on an mbarrier of another block", int(positions[0]))
             if (served := positions[complete[positions]]).size:
-                barrier.observe(self.batch, np.unique(party.warps[served]) % self.batch.warps_in_block)
+                barrier.observe(party.some(served))
         return complete
 
-    def report_visits(self) -> None:
-        for barrier in self.at.values():
-            for visits in (*barrier.past.visits, *barrier.current.visits):
-                self.cluster.note(visits)
+    def check_unobserved(self) -> None:
+        for phase in (phase for barrier in self.at.values() for phase in (barrier.past, barrier.current)):
+            check_landed(self.batch, (flight for flight, _ in phase.flights))
+            for visits in phase.visits:
+                self.visits.note(visits)
 
 
 @instruction("mbarrier", "b64")

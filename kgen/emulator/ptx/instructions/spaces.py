@@ -10,7 +10,7 @@ from kgen.emulator.faults import Fault
 from kgen.emulator.ptx.batch import Party
 from kgen.emulator.ptx.datatypes import U64, as_bits
 from kgen.emulator.ptx.decoder import Decoder
-from kgen.emulator.ptx.instructions.barriers import ClusterBarrier
+from kgen.emulator.ptx.instructions.cluster import Visits
 from kgen.emulator.ptx.symbols import RANK_SHIFT, WINDOW_BITS, WINDOWS
 from kgen.emulator.ptx.threads import Reader, Step, Threads
 from kgen.emulator.shared import Access
@@ -110,8 +110,8 @@ class Shared(Space):
             owners = owners_of(party, offsets)
             offsets = np.where(offsets < 0, offsets, offsets & (1 << RANK_SHIFT) - 1)
             if self.notes_visits:
-                cluster = party.batch.state(ClusterBarrier)
-                cluster.note(cluster.visits_of(party, owners, self.line))
+                visits = party.batch.state(Visits)
+                visits.note(visits.of(party, owners, self.line))
         return Access(party.blocks, party.threads, offsets, self.line, self.align, owners)
 
 
