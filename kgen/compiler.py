@@ -14,6 +14,7 @@ from kgen.lang.lower import lower
 from kgen.lang.render import Source, templates_in
 from kgen.plain_text import checked_plain_text
 from kgen.plan.model import Entry, Plan
+from kgen.plan.tuned import with_winners
 from kgen.spec.model import Kernel, Spec
 from kgen.spec.own_template import plain_vendor
 from kgen.targets import Target
@@ -43,6 +44,8 @@ def compile_spec(spec: Spec, schedule: str, target: Target) -> Compiled:
 
 def plan(kernel: Kernel, schedule: str, target: Target) -> Plan:
     planned: Plan = module_of(kernel.kind, "plan").plan(kernel, schedule, target)
+    if schedule == "tuned" and kernel.tuning:
+        planned = with_winners(planned, kernel, target)
     return replace(planned, entries={name: replace(e, folders=kernel.templates) for name, e in planned.entries.items()})
 
 

@@ -64,14 +64,14 @@ def apply(changes: Sequence[Change]) -> None:
                 if not folder.is_dir():
                     undo.callback(_remove_if_empty, folder)
                     folder.mkdir(exist_ok=True)
-            undo.callback(_replace, change.path, change.old)
-            _replace(change.path, change.new)
+            undo.callback(replace_file, change.path, change.old)
+            replace_file(change.path, change.new)
         undo.pop_all()
     for change in changes:
         _remove_if_empty(change.path.parent)
 
 
-def _replace(path: Path, content: bytes | None) -> None:
+def replace_file(path: Path, content: bytes | None) -> None:
     """By renaming, so that a reader never sees half a file."""
     if content is None:
         path.unlink(missing_ok=True)

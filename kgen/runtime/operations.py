@@ -1,5 +1,6 @@
 """What `kgen.load` returns: a function for each kernel."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 from os import PathLike
@@ -10,6 +11,7 @@ from kgen import compiler
 from kgen.errors import ArgumentError, suggest
 from kgen.kinds import OWN_CALLS, module_of
 from kgen.plan.model import Plan
+from kgen.plan.tuned import unused_winners
 from kgen.runtime.binding import bind
 from kgen.runtime.call import COMPILING, Call, remember
 from kgen.runtime.libraries import CPU, NUMPY, Library, library_of
@@ -39,6 +41,8 @@ class Operations:
         families: dict[str, list[Kernel]] = {}
         with COMPILING:
             spec = read_spec(Path(path))
+            for note in unused_winners(spec):
+                warnings.warn(note, stacklevel=3)
         for kernel in spec.scheduled("tuned"):
             for name in dict.fromkeys((kernel.family, kernel.name)):
                 families.setdefault(name, []).append(kernel)
