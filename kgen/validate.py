@@ -1,5 +1,6 @@
 """Compiles specs and has the checker judge the assembly, kernel by kernel and target by target."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -125,6 +126,7 @@ def open_device(name: str) -> Device:
 
 
 def run_job(job: Job) -> list[Outcome]:
+    gc.set_threshold(200_000)  # Decoded kernels are millions of closures, which the collector would keep visiting.
     spec, target = read_spec(job.spec), TARGETS[job.target]
     spec = replace(spec, kernels=tuple(kernel for kernel in spec.kernels if kernel.name in job.kernels))
     compiled = compiler.compile_spec(spec, job.schedule, target)

@@ -5,13 +5,13 @@ they are not both reads or both atomics. The order in which the emulator ran the
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kgen.emulator.faults import Fault
+from kgen.emulator.history import History, Pages, Touches
 from kgen.emulator.ordering import Ordering
 from kgen.emulator.storage import (
     POISON,
@@ -27,10 +27,7 @@ from kgen.emulator.storage import (
 )
 
 _NAME = "shared memory"
-_WIDEST_CELL = 16
 _CONFLICTS = {"read": ("atomic",), "atomic": ("read",), "write": ("read", "atomic")}
-_LONGEST_LOG = 256
-_Check = Callable[[str, Indices, Indices, bool], object]
 
 
 class Access(NamedTuple):
@@ -50,20 +47,23 @@ class Held(NamedTuple):
     verb: str
     offsets: Indices
     width: int
+    pages: Pages
     agents: Indices
     line: int
 
 
-@dataclass(slots=True)
-class _Touches:
-    """Cells, with who touched each and when."""
+class _Reach(NamedTuple):
+    """What an access touches. It has `span` cells for each offset, and an agent and a settled time for each cell."""
 
+    offsets: Indices
+    pages: Pages
+    span: int
     cells: Indices
     agents: Indices
-    times: Array
+    settled: Array
 
-    def __getitem__(self, which: Array) -> "_Touches":
-        return _Touches(self.cells[which], self.agents[which], self.times[which])
+
+_Check = Callable[[str, _Reach, bool], None]
 
 
 class SharedMemory:
@@ -91,29 +91,22 @@ class SharedMemory:
         self.size = size
         self._agent = agent
         self.order = Ordering(blocks, agents, warp, cluster, channels)
-        self._stride = -(-size // _WIDEST_CELL) * _WIDEST_CELL
-        self._content = np.full(blocks * self._stride, POISON, np.uint8)
-        # Histories are kept by cell. Cells start wide, and split when a narrower access comes.
-        self._cell = _WIDEST_CELL
-        cells = self._content.size // self._cell
-        self._latest = {verb: np.zeros(cells, np.int32) for verb in _CONFLICTS}
-        self._writers = np.zeros(cells, np.int64)
-        # A cell has one last writer, but any number of reads and atomics since.
-        self._logs: dict[str, list[_Touches]] = {"read": [], "atomic": []}
-        # By verb, once there has been one: how many asynchronous accesses hold each cell, and the last one's line.
-        self._holds: dict[str, tuple[Array, Array]] = {}
+        # It has the time of each verb's latest access, the "writer", and for the asynchronous accesses of a verb,
+        # how many hold each cell and the last one's line. Its logs have the reads and atomics since the last write.
+        self._history = History(blocks, size)
+        self._content = np.full(blocks * self._history.stride, POISON, np.uint8)
 
     def load(self, access: Access, dtype: DTypeLike, count: int | None = None, *, unwritten_ok: bool = False) -> Array:
         """With `unwritten_ok`, bytes never written read as `POISON` and are no fault."""
         width = np.dtype(dtype).itemsize * (count or 1)
-        return gather(self._content, self._touch("read", access, width, unwritten_ok), dtype, count)
+        return gather(self._content, self._touch("read", access, width, unwritten_ok).offsets, dtype, count)
 
     def store(self, access: Access, values: Array) -> None:
-        scatter(self._content, self._touch("write", access, width_of(values), True), values)
+        scatter(self._content, self._touch("write", access, width_of(values), True).offsets, values)
 
     def atomic(self, access: Access, operation: Update, *operands: Array) -> Array:
         """As `GlobalMemory.atomic`."""
-        offsets = self._touch("atomic", access, operands[0].itemsize, False)
+        offsets = self._touch("atomic", access, operands[0].itemsize, False).offsets
         return update(self._content, offsets, operation, operands)
 
     def inspect(self, access: Access, width: int) -> None:
@@ -122,24 +115,20 @@ class SharedMemory:
 
     def start_load(self, access: Access, width: int) -> tuple[Array, Held]:
         """A read through the asynchronous proxy, which gives bytes."""
-        offsets = self._touch("read", access, width, False, self._check_proxy)
-        return gather(self._content, offsets, np.uint8, width), self._hold("read", access, offsets, width)
+        reach = self._touch("read", access, width, False, self._check_proxy)
+        return gather(self._content, reach.offsets, np.uint8, width), self._hold("read", reach, width, access.line)
 
     def start_store(self, access: Access, values: Array) -> Held:
-        offsets = self._touch("write", access, width_of(values), True)
-        scatter(self._content, offsets, values)
-        return self._hold("write", access, offsets, width_of(values))
+        reach = self._touch("write", access, width_of(values), True)
+        scatter(self._content, reach.offsets, values)
+        return self._hold("write", reach, width_of(values), access.line)
 
     def finish(self, held: Held, pieces: Indices, channels: Array | int | None) -> None:
         agents = held.agents[pieces] if channels is None else np.broadcast_to(~channels, pieces.shape)
-        cells, agents = self._cells(held.offsets[pieces], held.width, agents)
-        np.subtract.at(self._holds[held.verb][0], cells, np.int32(1))
+        cells, span = self._history.cells(held.offsets[pieces], held.width, held.pages)
+        np.subtract.at(self._history[f"{held.verb} holds"], cells, np.int32(1))
         self.order.tick(held.line)
-        self._latest[held.verb][cells] = self.order.now
-        if held.verb == "write":
-            self._writers[cells] = agents
-        else:
-            self._log("read", cells, agents)
+        self._record(held.verb, held.pages, cells, agents.repeat(span))
 
     def follow(self, block: int, warps: Array, channels: Array | int) -> None:
         """These warps, counted from the block's first, come after all that the channels have finished."""
@@ -167,155 +156,112 @@ class SharedMemory:
         """These warps leave a barrier, and so follow all that `release` recorded on arrival."""
         self.order.acquire(block * self.order.warps + np.array([warps], np.int64), released)
 
-    def _touch(self, verb: str, access: Access, width: int, unwritten_ok: bool, check: _Check | None = None) -> Indices:
-        """Check and record an access, or only `check` it, and return its offsets into the content."""
+    def _touch(self, verb: str, access: Access, width: int, unwritten_ok: bool, check: _Check | None = None) -> _Reach:
+        """Check and record an access, or only `check` it."""
         addresses, blocks = as_indices(access.addresses), as_indices(access.blocks)
         if not addresses.size:
-            return addresses
+            return _Reach(addresses, Pages(0, 1), 1, addresses, addresses, addresses)
         check_access(verb, _NAME, self.size, addresses, width, access.align)
-        offsets = (blocks if access.owners is None else as_indices(access.owners)) * self._stride + addresses
-        self._split_cells(int(np.bitwise_or.reduce(addresses)) | width)
+        owners = blocks if access.owners is None else as_indices(access.owners)
+        offsets, pages = owners * self._history.stride + addresses, self._history.pages(addresses, width)
+        cells, span = self._history.cells(offsets, width, pages)
+        agents, settled = blocks * self.order.stride + as_indices(access.agents), self.order.settled[owners]
+        if span > 1:
+            agents, settled = agents.repeat(span), settled.repeat(span)
+        reach = _Reach(offsets, pages, span, cells, agents, settled)
         self.order.tick(access.line)
-        cells, agents = self._cells(offsets, width, self._agents(access))
         try:
             self._check_holds(verb, cells)
-            (check or self._check_and_record)(verb, cells, agents, unwritten_ok)
+            (check or self._check_and_record)(verb, reach, unwritten_ok)
         except Fault as fault:
-            index = fault.index // (width // self._cell)
+            index = fault.index // span
             offset = int(addresses[index])
             problem = f"{verb} of {width} bytes at offset {offset} of {_NAME}, {fault.problem}"
             raise Fault(fault.kind, problem, index, _NAME, offset) from None
-        return offsets
+        return reach
 
-    def _agents(self, access: Access) -> Indices:
-        return as_indices(access.blocks) * self.order.stride + as_indices(access.agents)
-
-    def _cells(self, offsets: Indices, width: int, agents: Indices) -> tuple[Indices, Indices]:
-        cells = offsets // self._cell
-        if (span := width // self._cell) > 1:
-            return (cells[:, None] + np.arange(span)).ravel(), agents.repeat(span)
-        return cells, agents
-
-    def _hold(self, verb: str, access: Access, offsets: Indices, width: int) -> Held:
-        held = Held(verb, offsets, width, self._agents(access), access.line)
-        if verb not in self._holds:
-            self._holds[verb] = np.zeros_like(self._latest[verb]), np.zeros_like(self._latest[verb])
-        (counts, lines), (cells, _) = self._holds[verb], self._cells(offsets, width, held.agents)
-        np.add.at(counts, cells, np.int32(1))
-        lines[cells] = access.line
-        return held
+    def _hold(self, verb: str, reach: _Reach, width: int, line: int) -> Held:
+        np.add.at(self._history[f"{verb} holds"], reach.cells, np.int32(1))
+        self._history[f"{verb} lines"][reach.cells] = line
+        return Held(verb, reach.offsets, width, reach.pages, reach.agents[:: reach.span], line)
 
     def _check_holds(self, verb: str, cells: Indices) -> None:
-        for other, (counts, lines) in self._holds.items():
-            if (verb, other) != ("read", "read") and (holds := counts[cells]).any():
+        for other in ("write",) if verb == "read" else ("write", "read"):
+            if f"{other} holds" in self._history and (holds := self._history[f"{other} holds"][cells]).any():
                 index = int(holds.argmax())
-                problem = f"before any wait for the asynchronous {other} at line {lines[cells[index]]}"
-                raise Fault("wait", problem, index)
+                line = self._history[f"{other} lines"][cells[index]]
+                raise Fault("wait", f"before any wait for the asynchronous {other} at line {line}", index)
 
-    def _check_proxy(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
-        self._check_writes(verb, cells, agents, unwritten_ok)
-        written = self._latest["write"][cells]
-        if (unfenced := self.order.unfenced(self._writers[cells], written, agents)).any():
+    def _check_proxy(self, verb: str, reach: _Reach, unwritten_ok: bool) -> None:
+        self._check_writes(verb, reach, unwritten_ok)
+        written = self._history["write"][reach.cells]
+        if (unfenced := self.order.unfenced(self._history["writer"][reach.cells], written, reach.agents)).any():
             index = int(unfenced.argmax())
             problem = f"with no `fence.proxy.async` between it and the write at line {self.order.lines[written[index]]}"
             raise Fault("race", problem, index)
 
-    def _check_writes(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> Array:
-        """Hold an access against the last write of each cell, and give the time up to which each is settled."""
-        written = self._latest["write"][cells]
+    def _check_writes(self, verb: str, reach: _Reach, unwritten_ok: bool) -> None:
+        """Hold an access against the last write of each cell."""
+        written = self._history["write"][reach.cells]
         if not unwritten_ok and not written.all():
             raise Fault("uninitialised", "which nothing has written before it", int(written.argmin()))
-        settled: Array = self.order.settled[cells // (self._stride // self._cell)]
-        if (recent := np.flatnonzero(written > settled)).size:
-            self._check_order("write", self._writers[cells[recent]], written[recent], agents, recent)
-        return settled
+        if (recent := (written > reach.settled).nonzero()[0]).size:
+            self._check_order("write", self._history["writer"][reach.cells[recent]], written[recent], reach, recent)
 
-    def _check_and_record(self, verb: str, cells: Indices, agents: Indices, unwritten_ok: bool) -> None:
-        now, settled = self.order.now, self._check_writes(verb, cells, agents, unwritten_ok)
-        self._latest[verb][cells] = now
-        if verb == "write":
-            self._writers[cells] = agents
-            if (rivals := np.flatnonzero(self._writers[cells] != agents)).size:
-                self._check_order("write", self._writers[cells[rivals]], np.full(len(rivals), now), agents, rivals)
+    def _check_and_record(self, verb: str, reach: _Reach, unwritten_ok: bool) -> None:
+        history, cells = self._history, reach.cells
+        self._check_writes(verb, reach, unwritten_ok)
+        self._record(verb, reach.pages, cells, reach.agents)
+        if verb == "write" and (rivals := (history["writer"][cells] != reach.agents).nonzero()[0]).size:
+            times = np.full(len(rivals), self.order.now)
+            self._check_order("write", history["writer"][cells[rivals]], times, reach, rivals)
         for other in _CONFLICTS[verb]:
-            if not (log := self._logs[other]):
-                continue
-            recent = np.flatnonzero(self._latest[other][cells] > settled)
-            if recent.size and not (verb == "write" and self._supersede(log)):
-                self._check_log(other, cells, agents, recent)
-        if verb != "write":
-            self._log(verb, cells, agents)
+            runs = history.logged(other, reach.pages)
+            if runs and (recent := (history[other][cells] > reach.settled).nonzero()[0]).size:
+                for run in runs:
+                    if not (verb == "write" and self._supersede(run)):
+                        self._check_log(other, Touches.merged(run), reach, recent)
 
-    def _log(self, verb: str, cells: Indices, agents: Indices) -> None:
-        log = self._logs[verb]
-        log.append(_Touches(cells, agents, np.full(len(cells), self.order.now, np.int32)))
-        if len(log) > _LONGEST_LOG:
-            self._compact(log)
+    def _record(self, verb: str, pages: Pages, cells: Indices, agents: Indices) -> None:
+        self._history[verb][cells] = self.order.now
+        if verb == "write":
+            self._history["writer"][cells] = agents
+        else:
+            touches = Touches(cells, agents, np.full(len(cells), self.order.now, np.int32))
+            self._history.log(verb, pages, touches, self.order.settled)
 
-    def _supersede(self, log: list[_Touches]) -> bool:
+    def _supersede(self, run: list[Touches]) -> bool:
         """If all came before the write just made, forget touches of its cells: it now stands for them."""
-        past = self._merge(log)
-        overwritten = self._latest["write"][past.cells] == self.order.now
-        writers = self._writers[past.cells]
-        others = overwritten & (past.agents != writers)
-        if self.order.unordered(past.agents[others], past.times[others], writers[others]).any():
+        run[:] = [past := Touches.merged(run)]
+        if not (overwritten := self._history["write"][past.cells] == self.order.now).any():
+            return True
+        gone = past[overwritten]
+        if self.order.unordered(gone.agents, gone.times, self._history["writer"][gone.cells]).any():
             return False
-        log[:] = [past[~overwritten]]
+        run[:] = [] if overwritten.all() else [past[~overwritten]]
         return True
 
-    def _check_log(self, verb: str, cells: Indices, agents: Indices, recent: Indices) -> None:
+    def _check_log(self, verb: str, past: Touches, reach: _Reach, recent: Indices) -> None:
         """Hold the `recent` positions of this access against every logged touch of the same cell."""
-        past = self._merge(self._logs[verb])
-        recent = recent[cells[recent].argsort(kind="stable")]
-        first = cells[recent].searchsorted(past.cells, "left")
-        matches = cells[recent].searchsorted(past.cells, "right") - first
+        recent = recent[reach.cells[recent].argsort(kind="stable")]
+        first = reach.cells[recent].searchsorted(past.cells, "left")
+        matches = reach.cells[recent].searchsorted(past.cells, "right") - first
         earlier = np.arange(len(matches)).repeat(matches)
         later = recent[np.arange(len(earlier)) + (first - matches.cumsum() + matches)[earlier]]
-        self._check_order(verb, past.agents[earlier], past.times[earlier], agents, later)
+        self._check_order(verb, past.agents[earlier], past.times[earlier], reach, later)
 
-    def _check_order(self, verb: str, earlier: Indices, times: Array, agents: Indices, later: Indices) -> None:
-        racing = self.order.unordered(earlier, times, agents[later])
+    def _check_order(self, verb: str, earlier: Indices, times: Array, reach: _Reach, later: Indices) -> None:
+        racing = self.order.unordered(earlier, times, reach.agents[later])
         if not racing.any():
             return
         pair = racing.argmax()
         block, agent = divmod(int(earlier[pair]), self.order.stride)
         rival = f"asynchronous {verb}" if block < 0 else f"{verb} by {self._agent} {agent}"
-        if block >= 0 and block != agents[later[pair]] // self.order.stride:
+        if block >= 0 and block != reach.agents[later[pair]] // self.order.stride:
             rival += f" of the cluster's block {block % self.order.cluster}"
         problem = f"with no barrier between it and the {rival} at line {self.order.lines[times[pair]]}"
         raise Fault("race", problem, int(later[pair]))
 
-    @staticmethod
-    def _merge(log: list[_Touches]) -> _Touches:
-        return _Touches(
-            np.concatenate([touches.cells for touches in log]),
-            np.concatenate([touches.agents for touches in log]),
-            np.concatenate([touches.times for touches in log]),
-        )
-
-    def _compact(self, log: list[_Touches]) -> None:
-        """Keep each agent's last touch of each cell, unless it is settled."""
-        past = self._merge(log)
-        past = past[past.times > self.order.settled[past.cells // (self._stride // self._cell)]]
-        pairs = past.agents * len(self._writers) + past.cells
-        log[:] = [past[len(pairs) - 1 - np.unique(pairs[::-1], return_index=True)[1]]]
-
     def _forget_settled(self) -> None:
         if self.order.settled.min() == self.order.now:
-            for log in self._logs.values():
-                log.clear()
-
-    def _split_cells(self, multiple: int) -> None:
-        """Make cells narrow enough to divide `multiple`."""
-        if (parts := self._cell // (multiple & -multiple)) <= 1:
-            return
-        self._cell //= parts
-        self._latest = {verb: times.repeat(parts) for verb, times in self._latest.items()}
-        self._writers = self._writers.repeat(parts)
-        self._holds = {
-            verb: (counts.repeat(parts), lines.repeat(parts)) for verb, (counts, lines) in self._holds.items()
-        }
-        for log in self._logs.values():
-            for index, touches in enumerate(log):
-                cells = (touches.cells[:, None] * parts + np.arange(parts)).ravel()
-                log[index] = _Touches(cells, touches.agents.repeat(parts), touches.times.repeat(parts))
+            self._history.forget_logs()

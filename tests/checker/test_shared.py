@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,7 +9,13 @@ from hypothesis import strategies as st
 from kgen.emulator.faults import Fault
 from kgen.emulator.shared import Access, SharedMemory
 
-SIZE = 16
+SIZE = 32
+
+
+@pytest.fixture(autouse=True, scope="module")
+def two_pages():
+    with mock.patch("kgen.emulator.history.PAGE", SIZE // 2):
+        yield
 
 
 def cleared(blocks=1, agents=4, **options):
@@ -90,7 +97,7 @@ ACCESSES = st.tuples(
 BARRIERS = st.tuples(st.sampled_from(["warp", "block", "cluster"]), BIT, BIT)
 
 
-@settings(max_examples=600, derandomize=True, deadline=None, database=None)
+@settings(max_examples=800, derandomize=True, deadline=None, database=None)
 @given(st.lists(ACCESSES | BARRIERS, min_size=2, max_size=14), st.sampled_from([1, 2]))
 def test_races_are_those_of_the_happens_before_relation(program, cluster):
     """Two blocks, each of two warps of two threads, against a model that keeps every access."""

@@ -57,10 +57,11 @@ def _aligned_sum(a: Array, b: Array, c: Array) -> Array:
     total = np.trunc(c * scale)
     # Only where all products are zero can the scale be too large for their type.
     product_scale = np.minimum(scale, np.finfo(a.dtype).max).astype(a.dtype)
+    exact = np.float32 if fraction_bits < 16 else np.float64  # For a sum of 32 truncated products.
     for lot in lots:
         products = a[lot] * b[lot]
         products *= product_scale
-        total += np.trunc(products, out=products).sum(axis=0, dtype=np.float64)
+        total += np.trunc(products, out=products).sum(axis=0, dtype=exact)
     return np.asarray(total / scale)
 
 
