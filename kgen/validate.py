@@ -1,9 +1,9 @@
 """Compiles specs and has the checker judge the assembly, kernel by kernel and target by target."""
 
 import gc
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +13,14 @@ from kgen.check import supplied as references
 from kgen.check.checker import Scope, check_drop_in, check_tuned, checker_of
 from kgen.check.supplied import Record, Recorded, Supplied, SuppliedFile
 from kgen.check.verdict import Failure, Verdict, judged
-from kgen.device import Device
+from kgen.devices import open_device
 from kgen.emulator.device import Emulator
 from kgen.errors import KgenError, Place, suggest
 from kgen.jsontext import json_text
 from kgen.listing.demangle import spellings
 from kgen.listing.read import parse_listing, read_listing
 from kgen.parallel import in_processes
+from kgen.patterns import check_patterns, is_chosen
 from kgen.spec.model import Kernel, Spec
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS, Target, newest_target
@@ -53,15 +54,9 @@ def chosen_kernels(specs: Sequence[Spec], patterns: Sequence[str]) -> list[Spec]
     def names(kernel: Kernel) -> set[str]:
         return {kernel.name, kernel.family, *(name for entry in kernel.replaces for name in spellings(entry))}
 
-    def matches(kernel: Kernel, pattern: str) -> bool:
-        return any(name == pattern or fnmatchcase(name, pattern) for name in names(kernel))
-
     kernels = [kernel for spec in specs for kernel in spec.kernels]
-    for pattern in patterns:
-        if not any(matches(kernel, pattern) for kernel in kernels):
-            raise KgenError(f"no kernel matches `{pattern}`", remedy=suggest(pattern, {k.name for k in kernels}))
-    wanted = {id(k) for k in kernels if not patterns or any(matches(k, pattern) for pattern in patterns)}
-    return [replace(spec, kernels=tuple(k for k in spec.kernels if id(k) in wanted)) for spec in specs]
+    check_patterns(patterns, {name for kernel in kernels for name in names(kernel)}, {k.name for k in kernels})
+    return [replace(spec, kernels=tuple(k for k in spec.kernels if is_chosen(names(k), patterns))) for spec in specs]
 
 
 def plan_jobs(specs: Sequence[Spec], targets: Sequence[Target], device: Scope, folder: Path | None) -> list[Job]:
@@ -111,18 +106,11 @@ def run_jobs(jobs: Sequence[Job]) -> Iterator[list[Outcome]]:
     if len(jobs) == 1:
         yield run_job(jobs[0])
         return
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each core has a job, and waiting threads would spin on it.
     longest_first = sorted(jobs, key=lambda job: job.schedule != "tuned")
     # After a fault on a GPU, a process can launch nothing more.
     for _, outcomes in in_processes(run_job, longest_first, reuse=all(job.device == "cpu" for job in jobs)):
         yield outcomes
-
-
-def open_device(name: str) -> Device:
-    if name == "cuda":
-        from kgen.runtime.cuda_device import CudaDevice
-
-        return CudaDevice()
-    return Emulator()
 
 
 def run_job(job: Job) -> list[Outcome]:

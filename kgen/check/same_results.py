@@ -13,7 +13,6 @@ from kgen.check.supplied import SuppliedFile
 from kgen.check.tolerance import try_each
 from kgen.check.trials import Trial
 from kgen.check.verdict import Failure, Results, require, run, same_bits
-from kgen.diff.interface import interface_changes
 from kgen.diff.report import Outcome
 from kgen.emulator.device import Emulator
 from kgen.errors import KgenError
@@ -30,8 +29,6 @@ class SameResults:
     folder: Path  # For inputs on which the sides differ.
 
     def __call__(self, entry: str, a: Listing, b: Listing) -> Outcome | None:
-        if interface_changes(a.kernels[entry], b.kernels[entry]):
-            return Outcome("not run", "the interfaces differ")
         if b.target not in TARGETS:
             return Outcome("not run", f"kgen does not know the target {b.target}")
         for kernel in self.spec.kernels:

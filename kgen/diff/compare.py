@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from kgen.diff.align import Row, hunks
 from kgen.diff.amdgpu import Amdgpu
@@ -16,6 +15,7 @@ from kgen.diff.report import FileDiff, KernelDiff, Outcome, RunBoth
 from kgen.listing.demangle import spellings
 from kgen.listing.mix import instruction_mix
 from kgen.listing.model import Kernel, Listing
+from kgen.patterns import is_chosen
 from kgen.terminal import notes_of
 
 # Directives that reserve registers or memory, or bound the block.
@@ -36,7 +36,7 @@ def compare(
     sides = (_Side(a, b), _Side(b, a)) if a and b else None
     diffs = []
     for name in {**old, **new}:
-        if kernels and not any(matches(name, pattern) for pattern in kernels):
+        if kernels and not is_chosen(spellings(name), kernels):
             continue
         if sides and name in old and name in new:
             diffs.append(_with_outcome(_compare_kernel(name, *sides), *sides, run_both))
@@ -60,10 +60,6 @@ def compare(
         hunks=rest,
         notes=[note for listing in (a, b) if listing for note in notes_of(listing)],
     )
-
-
-def matches(symbol: str, pattern: str) -> bool:
-    return any(name == pattern or fnmatchcase(name, pattern) for name in spellings(symbol))
 
 
 class _Side:

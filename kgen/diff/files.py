@@ -5,32 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kgen.diff.compare import compare, matches
+from kgen.diff.compare import compare
 from kgen.diff.facts import changes, leaves
 from kgen.diff.levels import Verdict
 from kgen.diff.report import FileDiff, Origin, RunBoth
-from kgen.errors import KgenError, Place, suggest
-from kgen.listing.demangle import short_name
+from kgen.errors import KgenError, Place
+from kgen.listing.demangle import short_name, spellings
 from kgen.listing.model import Listing
 from kgen.listing.read import parse_listing, read_listing, read_text, vendor_of
+from kgen.patterns import check_patterns
 
 # In a folder, these must be listings. Any other file is one if it starts like one, unless it is of a kind
 # that might merely quote one.
 _LISTING_SUFFIXES = {".ptx", ".s"}
-_QUOTING_SUFFIXES = {
-    ".md",
-    ".rst",
-    ".html",
-    ".json",
-    ".toml",
-    ".diff",
-    ".patch",
-    ".py",
-    ".rs",
-    ".go",
-    ".h",
-    ".c",
-}
+_QUOTING_SUFFIXES = {".md", ".rst", ".html", ".json", ".toml", ".diff", ".patch", ".py", ".rs", ".go", ".h", ".c"}
 _SNIFFED_BYTES = 2**18
 
 
@@ -52,9 +40,8 @@ def compare_paths(a: Path, b: Path, kernels: Sequence[str] = (), run_both: RunBo
         if a.is_dir() and not kernels and any(path.is_file() for path in manifests):
             texts = [read_text(path) if path.is_file() else None for path in manifests]
             diffs.append(_compare_manifests(texts[0], texts[1], *map(str, manifests)))
-    for pattern in kernels:
-        if not any(matches(symbol, pattern) for symbol in symbols):
-            raise KgenError(f"no kernel matches `{pattern}`", None, suggest(pattern, map(short_name, symbols)))
+    if kernels:
+        check_patterns(kernels, {name for each in symbols for name in spellings(each)}, {*map(short_name, symbols)})
     return diffs
 
 

@@ -2,14 +2,10 @@ import os
 
 import pytest
 
-from kgen.emulator.device import Emulator
+from kgen.devices import open_device
 
 
 @pytest.fixture
 def device():
     """The emulator. With KGEN_TEST_DEVICE=cuda, a GPU, to show that a test expects what hardware does."""
-    if os.environ.get("KGEN_TEST_DEVICE") != "cuda":
-        return Emulator()
-    from kgen.runtime.cuda_device import CudaDevice
-
-    return CudaDevice()
+    return open_device(os.environ.get("KGEN_TEST_DEVICE", "cpu"))
