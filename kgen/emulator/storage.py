@@ -84,6 +84,11 @@ def update(content: Bytes, offsets: Indices, operation: Update, operands: tuple[
     return found
 
 
+def runs_of(array: Array, count: int) -> Array:
+    """A view with a row of `count` elements starting at every element."""
+    return np.ndarray((array.size - count + 1, count), array.dtype, array, strides=(array.itemsize,) * 2)
+
+
 def _cells(content: Bytes, width: int) -> Array:
     """A view with one cell of `width` bytes starting at every byte."""
     dtype = _CELL_TYPES.get(width) or np.dtype((np.void, width))

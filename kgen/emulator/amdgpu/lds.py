@@ -11,7 +11,7 @@ from kgen.emulator.amdgpu.lanes import Lanes
 from kgen.emulator.amdgpu.watch import Watch
 from kgen.emulator.faults import Fault
 from kgen.emulator.shared import Access, SharedMemory
-from kgen.emulator.storage import Array, Indices, Update, width_of
+from kgen.emulator.storage import Array, Indices, Update, runs_of, width_of
 
 _NO_WAVE = -1
 
@@ -104,22 +104,24 @@ class Lds:
             waves = np.zeros_like(waves)
         return Access(blocks, waves, transfer.addresses, transfer.line, align)
 
-    def _bytes(self, transfer: Transfer, width: int) -> tuple[Array, Array]:
-        blocks = transfer.lanes.waves // self._waves_per_block
-        return blocks[:, None], transfer.addresses[:, None] + np.arange(width)
-
-    def _mark(self, transfer: Transfer, width: int, line: int, reader: Array | int) -> None:
+    def _runs(self, transfer: Transfer, width: int) -> tuple[Array, Array, Array]:
+        """Views of the marks with a row for the `width` bytes at each address, and the rows of this transfer."""
         shape = (self._blocks, self._memory.size)
         self._unwaited = self._unwaited or (np.zeros(shape, np.int32), np.zeros(shape, np.int16))
-        lines, readers = self._unwaited
-        places = self._bytes(transfer, width)
-        lines[places], readers[places] = line, reader
+        lines, readers = (runs_of(marks, width) for marks in self._unwaited)
+        return lines, readers, transfer.lanes.waves // self._waves_per_block * self._memory.size + transfer.addresses
+
+    def _mark(self, transfer: Transfer, width: int, line: int, reader: Array | int) -> None:
+        lines, readers, rows = self._runs(transfer, width)
+        lines[rows], readers[rows] = line, reader
 
     def _check_landed(self, transfer: Transfer, width: int) -> None:
         if not self._unwaited:
             return
-        places = self._bytes(transfer, width)
-        lines, readers = (marks[places] for marks in self._unwaited)
+        lines, readers, rows = self._runs(transfer, width)
+        if not (lines := lines[rows]).any():
+            return
+        readers = readers[rows]
         early = (lines != 0) & (readers != transfer.lanes.waves[:, None])
         if early.any():
             index, byte = divmod(int(early.argmax()), width)
