@@ -26,4 +26,5 @@ def with_overlaps(kernel: manifest.Kernel, entries: set[str]) -> manifest.Kernel
         launches = [structs.replace(launch, overlaps=launch.entry in entries) for launch in variant.launches]
         return structs.replace(variant, launches=launches)
 
-    return structs.replace(kernel, stages=[manifest.Stage([*map(marked, stage.variants)]) for stage in kernel.stages])
+    stages = [structs.replace(stage, variants=[*map(marked, stage.variants)]) for stage in kernel.stages]
+    return structs.replace(kernel, stages=stages)

@@ -80,6 +80,7 @@ class Variant(_Part, frozen=True):
 
 class Stage(_Part, frozen=True):
     variants: list[Variant]
+    prepares: bool = False  # It only fills the kernel's workspace, which later calls may use again.
 
 
 class Kernel(_Part, frozen=True):

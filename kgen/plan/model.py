@@ -53,7 +53,7 @@ class Planning:
 
     def finish(self, stages: list[manifest.Stage], workspace: Iterable[Array] = ()) -> Plan:
         signature = self.signature
-        stages = [manifest.Stage(_reachable(stage.variants)) for stage in stages]
+        stages = [structs.replace(stage, variants=_reachable(stage.variants)) for stage in stages]
         launched = {launch.entry for stage in stages for variant in stage.variants for launch in variant.launches}
         kernel = manifest.Kernel(
             inputs=[

@@ -67,6 +67,7 @@ class _Function:
 
     def __init__(self, name: str, kernel: Kernel) -> None:
         self.name, self.kernel = name, kernel
+        self.can_repeat = any(stage.prepares for stage in kernel.stages)
         self.written = {each.name for each in kernel.outputs}
         declared = {each.name: each for each in kernel.inputs + kernel.outputs}
         self.arrays = [each for each in declared.values() if each.shape is not None]

@@ -13,6 +13,7 @@ typedef enum { KGEN_MEASURING, KGEN_CHECKING, KGEN_LAUNCHING } kgen_pass;
 
 typedef struct {
     kgen_pass pass;
+    int is_repeat, skips;  // A repeat skips the launches of a stage that only prepares the workspace.
     const char *error;
     void *const *functions;
     void *stream;
@@ -142,7 +143,7 @@ static inline void kgen_put_bf16(kgen_call *call, char *at, float value) {
 
 static inline kgen_call kgen_begin(kgen_pass pass, void *const *functions, void *stream, void *workspace, size_t size) {
     const int64_t room = size > (uint64_t)INT64_MAX ? INT64_MAX : (int64_t)size;
-    const kgen_call call = {pass, NULL, functions, stream, kgen_address(workspace), room, 0};
+    const kgen_call call = {pass, 0, 0, NULL, functions, stream, kgen_address(workspace), room, 0};
     return call;
 }
 
@@ -179,5 +180,5 @@ static inline int kgen_is_due(kgen_call *call, const kgen_geometry *geometry, co
         fits = fits && 0 < blocks && blocks <= largest_grid[axis] && 0 < threads && threads <= 1024;
     }
     kgen_require(call, fits, "at these sizes a launch is larger than the GPU allows");
-    return call->pass == KGEN_LAUNCHING && !call->error;
+    return call->pass == KGEN_LAUNCHING && !call->error && !call->skips;
 }

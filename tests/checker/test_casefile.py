@@ -1,12 +1,19 @@
 import numpy as np
 import pytest
 
-from kgen.case import Buffer, Case, Pointer, Step, Struct
+from kgen.case import Buffer, Case, Pointer, Step, Struct, TensorMap
 from kgen.casefile import load_case, save_case
 from kgen.dtypes import DTYPES
 from kgen.errors import KgenError
+from kgen.tiling import Tiling
 
 LAUNCH = '[[launch]]\nentry = "k"\ngrid = 1\nblock = [4, 2]\n'
+MAP = (
+    LAUNCH
+    + """arguments = [{{ tensor_map = "x", element = "f16", sizes = [64, {}], strides = [{}], {} }}]
+[buffers]
+x = {{ type = "u8", shape = [1] }}"""
+)
 
 
 def load(folder, text):
@@ -28,6 +35,13 @@ def test_every_type_round_trips_bit_for_bit(tmp_path, name):
     assert buffer.array.tobytes() == b"".join(value.tobytes() for value in loaded.arguments[2:]) == array.tobytes()
     assert loaded.arguments[:2] == step.arguments[:2]
     assert (loaded.entry, loaded.grid, loaded.block, loaded.shared_bytes) == ('a"b', (2, 3, 4), (5, 1, 1), 64)
+
+
+def test_a_tensor_map_and_an_overlap_round_trip(tmp_path):
+    tensor_map = TensorMap(Pointer("x", -32), Tiling("bf16", (70, 9), (144,), (32, 4), swizzle=64, promotion=256))
+    steps = (Step("k", (1, 1, 1), (1, 1, 1), (tensor_map,), overlaps=True),)
+    save_case(Case({"x": Buffer(np.zeros(1))}, steps), tmp_path / "case.toml")
+    assert load_case(tmp_path / "case.toml").steps == steps
 
 
 def test_a_case_written_by_hand(tmp_path):
@@ -55,6 +69,15 @@ def test_a_case_written_by_hand(tmp_path):
         (f"{LAUNCH}arguments = [{{ f16 = 1e9 }}]", "not a value"),
         (f"{LAUNCH}arguments = [{{ fp32 = 1 }}]", "did you mean `f32`"),
         (f"{LAUNCH}arguments = [{{ size = 4, fields = {{ 2 = {{ i32 = 1 }} }} }}]", "leaves the struct"),
+        (MAP.format(0, 128, "box = [8, 8]"), "cannot have the sizes"),
+        (MAP.format(2, 130, "box = [8, 8]"), "cannot have the strides"),
+        (MAP.format(2, 128, "box = [8]"), "a size for each side"),
+        (MAP.format(2, 128, "box = [8, 257]"), "a box cannot be"),
+        (MAP.format(2, 128, "box = [4, 8]"), "rows of 8 bytes"),
+        (MAP.format(2, 128, "box = [8, 8], swizzle = 32"), "the swizzle's 32"),
+        (MAP.format(2, 128, "box = [8, 8], swizzle = 16"), "swizzle cannot be 16"),
+        (MAP.format(2, 128, "box = [8, 8], swizle = 0"), "did you mean `swizzle`"),
+        (MAP.format(2, 128, "swizzle = 0"), "missing required field `box`"),
         (f'{LAUNCH}[buffers."../x"]\ntype = "u8"\nshape = [1]', "cannot name a buffer"),
         (f'{LAUNCH}[buffers.x]\ntype = "u8"\nshape = [99999999999]', "over the limit"),
         (f'{LAUNCH}[buffers.x]\ntype = "u8"', "content is unclear"),

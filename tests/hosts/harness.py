@@ -81,11 +81,11 @@ class Host:
         size = ctypes.c_size_t(1)
         return self.call(f"workspace_{name}", *self._arguments(name, values), ctypes.byref(size)), size.value
 
-    def run(self, name, values, workspace=WORKSPACE, size=1 << 59):
+    def run(self, name, values, workspace=WORKSPACE, size=1 << 59, verb="run"):
         """The message, and what was launched."""
         self.launches = []
         arguments = (*self._arguments(name, values), ctypes.c_void_p(workspace), ctypes.c_size_t(size))
-        return self.call(f"run_{name}", self.module, ctypes.c_void_p(STREAM), *arguments), self.launches
+        return self.call(f"{verb}_{name}", self.module, ctypes.c_void_p(STREAM), *arguments), self.launches
 
     def _arguments(self, name, values):
         kernel = self.manifest.kernels[name]

@@ -197,6 +197,17 @@ def test_arrays_may_touch_and_an_empty_one_may_be_null(host, changed):
     assert (message, len(launches)) == (None, 2)
 
 
+def test_a_repeat_skips_only_the_stage_that_prepares(tmp_path):
+    def stage(entry, **fields):
+        launch = Launch(entry, [Parameter("pointer", "_plan"), Parameter("pointer", f"_{entry}")], ["1"], ["1"])
+        return Stage([Variant("only", [launch], workspace={f"_{entry}": "8"})], **fields)
+
+    host = host_of({"k": Kernel([], [], [stage("a", prepares=True), stage("b")], workspace={"_plan": "8"})}, tmp_path)
+    _, launches = host.run("k", {})
+    assert [launch[0] for launch in launches] == ["a", "b"]
+    assert host.run("k", {}, verb="repeat") == (None, launches[1:])
+
+
 def test_a_driver_s_error_ends_the_call(host):
     host.variable("calls_until_failure").value = 1
     assert host.run("k", GOOD) == ("MOCK_FAILURE", [])

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from kgen.emulator.device import Emulator
 from kgen.errors import Finding
+from kgen.listing.ptx import read_ptx
+from tests.ptx.boxes import boxes
 from tests.ptx.kernels import run
 
 WAIT = "griddepcontrol.wait;"
@@ -33,3 +36,11 @@ def test_a_missing_wait_is_found(body, problem):
     run(body, blocks=2)
     with pytest.raises(Finding, match=problem):
         run(body, blocks=2, overlaps=True)
+
+
+@pytest.mark.parametrize("name", ["box load, rank 2, inside", "box store, rank 2, inside"])
+def test_a_box_needs_the_wait_too(name):
+    (probe,) = (each for each in boxes() if each.name == name)
+    line = next(number for number, text in enumerate(probe.ptx.splitlines(), 1) if "bulk.tensor" in text)
+    with pytest.raises(Finding, match=f"before `griddepcontrol.wait`(?s:.*)line {line},"):
+        probe.case(overlaps=True).run(read_ptx(probe.ptx, "test.ptx"), Emulator())
