@@ -61,6 +61,15 @@ class ArgumentError(KgenError, TypeError, ValueError):
     """A loaded kernel was called with something that it cannot take. Nothing was launched."""
 
 
+class Mistake(Exception):
+    """A fault in an expression or a statement. Whatever is reading it adds the place, and raises a `KgenError`."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.remedy = remedy
+
+
 class Finding(Exception):
     """A kernel misbehaved. The command line prints it and exits with status 1."""
 

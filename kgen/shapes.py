@@ -5,10 +5,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 
 MAX_DEGREE = 16
 MAX_TERMS = 64
+_REMEMBERED = 4096  # Results of each operation. A planner repeats the same few for every variant.
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Poly:
         return Poly((((value,), 1),))
 
     @staticmethod
-    def _collect(terms: Iterable[tuple[Monomial, int]]) -> "Poly":
+    @lru_cache(_REMEMBERED)
+    def _collect(terms: tuple[tuple[Monomial, int], ...]) -> "Poly":
         totals: dict[Monomial, int] = {}
         for monomial, factor in terms:
             key = tuple(sorted(monomial, key=lambda variable: _order((variable,)))) if len(monomial) > 1 else monomial
@@ -55,7 +57,7 @@ class Poly:
         return Poly._collect(self.terms + Poly.of(other).terms)
 
     def __mul__(self, other: "Poly | int") -> "Poly":
-        return Poly._collect((a + b, m * n) for a, m in self.terms for b, n in Poly.of(other).terms)
+        return Poly._collect(tuple((a + b, m * n) for a, m in self.terms for b, n in Poly.of(other).terms))
 
     def __sub__(self, other: "Poly | int") -> "Poly":
         return self + Poly.of(other) * -1
@@ -95,6 +97,7 @@ class Poly:
             return None
         return product([factor // other_factor, *(Counter(monomial) - Counter(other)).elements()])
 
+    @lru_cache(_REMEMBERED)  # noqa: B019 - a polynomial is a small value.
     def slope(self, variable: Variable) -> "Poly":
         """How much it grows for each step of `variable`."""
         moving = Poly(tuple(term for term in self.terms if variable in term[0]))

@@ -1,6 +1,10 @@
+import os
+
 import pytest
 
 import kgen
+
+os.environ["KGEN_CACHE"] = "off"  # Tests compile for themselves, and leave nothing in the home folder.
 
 
 def pytest_addoption(parser):

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kgen.dtypes import ELEMENT_TYPES, is_float
+from kgen.dtypes import ELEMENT_TYPES, NUMPY_NAMES, is_float
 from kgen.errors import suggest
 from kgen.shapes import Dim, Poly, read_poly
 from kgen.spec.graph import Array, Scalar
@@ -22,7 +22,7 @@ MAX_TYPE_CHOICES = 64
 _NONE: Mapping[str, str] = {}
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,127}")
 _DECLARATION = re.compile(r"\s*(?P<dtype>\w+)\s*(?:\[(?P<shape>[^\[\]]*)\]|=(?P<default>.+))?\s*", re.DOTALL)
-_OTHER_SPELLINGS = {dtype.name: name for name, dtype in ELEMENT_TYPES.items()} | {
+_OTHER_SPELLINGS = {NUMPY_NAMES[name]: name for name in ELEMENT_TYPES} | {
     "half": "f16",
     "float": "f32",
     "double": "f64",
