@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from kgen.device import Device, Dim3, Launch
 from kgen.errors import KgenError
 from kgen.listing.model import Listing
-from kgen.tiling import UNIT, Tiling
+from kgen.targets import POINTER_BYTES
+from kgen.tiling import MAP_BYTES, UNIT, Tiling
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,14 @@ class Case:
             }
         finally:
             device.free()
+
+
+def size_of(argument: Argument) -> int:
+    if isinstance(argument, Pointer):
+        return POINTER_BYTES
+    if isinstance(argument, TensorMap):
+        return MAP_BYTES
+    return argument.size if isinstance(argument, Struct) else argument.itemsize
 
 
 def _encode(argument: Argument, addresses: Mapping[str, int], device: Device) -> bytes:

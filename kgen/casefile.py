@@ -11,11 +11,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct, TensorMap
-from kgen.device import ALLOCATION_ALIGNMENT, Dim3
+from kgen.case import Argument, Buffer, Case, Pointer, Step, Struct, TensorMap, size_of
+from kgen.device import ALLOCATION_ALIGNMENT, dim3
 from kgen.errors import KgenError, Place, suggest
-from kgen.targets import POINTER_BYTES
-from kgen.tiling import MAP_BYTES, Tiling
+from kgen.tiling import Tiling
 from kgen.values import TYPE_NAMES, load_array, save_array, scalar, type_named
 
 _MAX_BUFFER_BYTES = 2**32
@@ -61,7 +60,7 @@ def load_case(path: Path) -> Case:
         for number, launch in enumerate(document.launch, 1):
             part = f"launch {number}: "
             arguments = tuple(_read_argument(argument, buffers) for argument in launch.arguments)
-            grid, block = dim3(launch.grid), dim3(launch.block)
+            grid, block = (dim3([each] if isinstance(each, int) else each) for each in (launch.grid, launch.block))
             steps.append(Step(launch.entry, grid, block, arguments, launch.shared, launch.overlaps))
     except KgenError as error:
         raise KgenError(part + error.problem, error.place or Place(str(path)), error.remedy) from None
@@ -91,19 +90,6 @@ def save_case(case: Case, path: Path) -> None:
             lines.append("overlaps = true")
         lines += ["arguments = [", *(f"    {_spell(argument)}," for argument in step.arguments), "]"]
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
-
-
-def dim3(extent: int | list[int]) -> Dim3:
-    x, y, z, *_ = [extent, 1, 1] if isinstance(extent, int) else [*extent, 1, 1]
-    return x, y, z
-
-
-def size_of(argument: Argument) -> int:
-    if isinstance(argument, Pointer):
-        return POINTER_BYTES
-    if isinstance(argument, TensorMap):
-        return MAP_BYTES
-    return argument.size if isinstance(argument, Struct) else argument.itemsize
 
 
 def _checked_name(name: str) -> str:

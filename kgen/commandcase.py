@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kgen.case import Argument, Buffer, Case, Pointer, Step
-from kgen.casefile import dim3, size_of
-from kgen.device import Dim3, Launch
+from kgen.case import Argument, Buffer, Case, Pointer, Step, size_of
+from kgen.device import Dim3, Launch, dim3
 from kgen.dtypes import DTYPES
 from kgen.emulator.launch import check_argument_count, checked_launch
 from kgen.errors import KgenError, Place
@@ -100,4 +99,4 @@ def _describe(parameter: Parameter) -> str:
 def _extent(option: str, text: str) -> Dim3:
     if not _EXTENT.fullmatch(text):
         raise KgenError(f"{option} {text!r} is not a size", None, "write X, X,Y or X,Y,Z")
-    return dim3([int(size) for size in text.split(",")])
+    return dim3(map(int, text.split(",")))

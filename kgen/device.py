@@ -1,5 +1,6 @@
 """What runs a listing: an emulator or a GPU, behind one interface."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,6 +14,11 @@ Dim3 = tuple[int, int, int]
 Bytes = NDArray[np.uint8]
 
 ALLOCATION_ALIGNMENT = 256
+
+
+def dim3(sizes: Iterable[int]) -> Dim3:
+    x, y, z, *_ = *sizes, 1, 1, 1
+    return x, y, z
 
 
 @dataclass(frozen=True)

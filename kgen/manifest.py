@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from kgen.device import Dim3
+from kgen.device import Dim3, dim3
 from kgen.errors import KgenError
 from kgen.formula import evaluate, names_in
 from kgen.tiling import UNIT, Tiling
@@ -169,10 +169,6 @@ def schedule(kernel: Kernel, values: Mapping[str, int], insist: Variant | None =
 def _bind(launch: Launch, values: Mapping[str, int]) -> BoundLaunch | None:
     """`None` for a launch with no threads."""
 
-    def dim3(formulas: list[str]) -> Dim3:
-        x, y, z = (evaluate(formula, values) for formula in [*formulas, "1", "1"][:3])
-        return x, y, z
-
     def bound(parameter: Parameter) -> BoundParameter:
         type, value = parameter.type, parameter.value
         # An i32 input that only the kernel uses is not among the values.
@@ -181,7 +177,7 @@ def _bind(launch: Launch, values: Mapping[str, int]) -> BoundLaunch | None:
         tiling = parameter.map.bind(values) if parameter.map else None
         return BoundParameter(type, evaluate(value, values) if is_formula else value, fields, tiling)
 
-    grid, block = dim3(launch.grid), dim3(launch.block)
+    grid, block = (dim3(evaluate(each, values) for each in part) for part in (launch.grid, launch.block))
     if not all(grid + block):
         return None
     arguments = tuple(map(bound, launch.parameters))

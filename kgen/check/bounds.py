@@ -34,9 +34,10 @@ class Bounded:
 
 def _distance(a: Values, b: Values) -> Values:
     """Any NaN equals any NaN, and is infinitely far from every number."""
-    same = (a == b) | (np.isnan(a) & np.isnan(b))
-    gap = np.abs(np.subtract(a, b, dtype=np.float64))
-    return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
+    gap = np.asarray(np.abs(np.subtract(a, b, dtype=np.float64)))
+    if not (is_unclear := np.isnan(gap)).any():
+        return gap
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(is_unclear, np.inf, gap))
 
 
 def ulp(values: Values, dtype: str) -> Values:
@@ -92,11 +93,7 @@ def apply(name: str, operands: list[Bounded], dtype: str, ulps: float) -> Bounde
         exact = Bounded.exact(operation.exact(*(operand.value for operand in operands)))
         return _unknown_where(exact, *(operand.error > 0 for operand in operands))
 
-    if dtype == "f64" and name in (
-        "fma",
-        "gelu",
-        "gelu_tanh",
-    ):  # NumPy rounds on the way, and these magnify it.
+    if dtype == "f64" and name in ("fma", "gelu", "gelu_tanh"):  # NumPy rounds on the way, and these magnify it.
         operands = [operand.widened(2 * ulp(operand.value, dtype)) for operand in operands]
     result = _through(operation.exact, operands)
     first, last = operands[0], operands[-1]

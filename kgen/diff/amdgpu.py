@@ -10,7 +10,7 @@ from kgen.listing.amdgpu_data import LinkedVariable
 from kgen.listing.amdgpu_expression import SYMBOL
 from kgen.listing.amdgpu_metadata import parse_metadata
 from kgen.listing.amdgpu_text import METADATA_END, METADATA_START
-from kgen.listing.model import Instruction, Kernel, Listing, Variable
+from kgen.listing.model import Kernel, Listing, Variable
 
 _REGISTERS = re.compile(r"([vsa])(?:(\d{1,3})|\[(\d{1,3}(?::\d{1,3})+)\])")
 _SETTING = re.compile(r"^\t(\.amdgcn_target|\.amdhsa_code_object_version) (.*)", re.MULTILINE)
@@ -38,6 +38,7 @@ _UNTOLD_METADATA = re.compile(
 
 class Amdgpu:
     word = re.compile(rf"(?<![\w.$@])(?:[vsa]\[[\d:]+\]|{SYMBOL})")
+    terminator = ""
     reads_only = re.compile(r"\w*_(?:store|write(?!lane))|s_(?:cmp|bitcmp|c?branch|setpc)|matrix_load")
 
     def __init__(self, listing: Listing) -> None:
@@ -57,10 +58,6 @@ class Amdgpu:
         }
         self.settings |= leaves(document)
         self._is_cdna2 = bool(_CDNA2_ONWARD.fullmatch(listing.target))
-
-    def spell(self, instruction: Instruction) -> str:
-        words = [instruction.opcode, ", ".join(instruction.operands), *instruction.modifiers]
-        return " ".join(filter(None, words))
 
     def register(self, word: str, function: Kernel) -> Piece | None:
         """A tuple is its registers one by one, so a renaming has to keep it together."""

@@ -42,10 +42,9 @@ class Dialect(Protocol):
 
     word: re.Pattern[str]  # Whatever might be a name.
     reads_only: re.Pattern[str]  # Opcodes whose first operand is no destination.
+    terminator: str  # What ends an instruction.
     settings: dict[str, str]  # Directives that bear on every kernel.
     linkage: dict[str, str]  # By symbol.
-
-    def spell(self, instruction: Instruction) -> str: ...
 
     def register(self, word: str, function: Kernel) -> Piece | None: ...
 
@@ -148,7 +147,7 @@ class Flattener:
             names += found
         writes = instruction.operands and not self._dialect.reads_only.match(instruction.opcode)
         written = len(operands[instruction.operands[0]][1]) if writes else 0
-        return Line(self._dialect.spell(instruction), instruction.line, " ".join(shapes), names, written)
+        return Line(f"{instruction}{self._dialect.terminator}", instruction.line, " ".join(shapes), names, written)
 
     def _header(self, function: Kernel) -> Line:
         facts = [f"{key} {value}" for key, value in sorted(self._dialect.directives(function).items())]

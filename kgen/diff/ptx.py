@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 
 from kgen.diff.code import Name, Piece
-from kgen.listing.model import Instruction, Kernel, Listing, Variable
-from kgen.listing.ptx import NAME, PtxKernel
+from kgen.listing.model import Kernel, Listing, Variable
+from kgen.listing.ptx import PtxKernel
 from kgen.listing.ptx_declarations import PtxVariable
+from kgen.listing.ptx_syntax import NAME
 
 # A directive outside any function, with the parameters that follow it on lines of their own.
 _OUTER_DIRECTIVE = re.compile(r"^\..*(?:(?<=\()(?:\n\t.*)+)?", re.MULTILINE)
@@ -18,6 +19,7 @@ _PARENTHESES = re.compile(r"\([^()]*\)")
 
 class Ptx:
     word = NAME
+    terminator = ";"
     reads_only = re.compile(r"(?:st|red|bra|brx|bar|barrier|call|cp|prefetch|stmatrix)\b")
 
     def __init__(self, listing: Listing) -> None:
@@ -35,10 +37,6 @@ class Ptx:
                     for position, parameter in enumerate(directive.split("\n"))
                     if (promise := _POINTER_PROMISE.search(parameter))
                 }
-
-    def spell(self, instruction: Instruction) -> str:
-        guard = instruction.guard and f"@{instruction.guard} "
-        return f"{guard}{instruction.opcode} {', '.join(instruction.operands)}".rstrip() + ";"
 
     def register(self, word: str, function: Kernel) -> Piece | None:
         assert isinstance(function, PtxKernel)

@@ -10,7 +10,7 @@ import numpy as np
 from kgen.emulator.faults import Fault
 from kgen.emulator.memory import GlobalMemory
 from kgen.emulator.storage import Array, Indices
-from kgen.listing.ptx_declarations import align_up
+from kgen.listing.model import align_up
 from kgen.tiling import MAP_BYTES, MAX_RANK, UNIT, Tiling
 
 _MARK = b"kgen map"

@@ -20,9 +20,8 @@ from kgen.listing.amdgpu_text import (
     split_instruction,
     statements,
 )
-from kgen.listing.model import Instruction, Kernel, Label, Listing, Parameter, Resources, Variable
+from kgen.listing.model import CUT_SHORT, Instruction, Kernel, Label, Listing, Parameter, Resources, Variable
 
-_CUT_SHORT = "the file may be cut short: copy or generate it again"
 _ASSIGNMENT = re.compile(rf"({SYMBOL})\s*=\s*(.+)")
 _DECLARATION = re.compile(rf"\.type\s+({SYMBOL})\s*,\s*[@%](\w+)|\.amdhsa_kernel\s+({SYMBOL})")
 _LOCAL_LABEL = re.compile(r"\.L[\w.$]+")
@@ -213,14 +212,14 @@ class _Reader:
     def check_complete(self) -> None:
         """The metadata comes last, so a file that is cut anywhere lacks its end."""
         if not self.tidy:
-            raise KgenError("the listing is empty", Place(self.source), _CUT_SHORT)
+            raise KgenError("the listing is empty", Place(self.source), CUT_SHORT)
         if self.descriptor is not None:
-            raise self.error("the listing ends inside a kernel descriptor", _CUT_SHORT)
+            raise self.error("the listing ends inside a kernel descriptor", CUT_SHORT)
         if self.in_metadata:
-            raise self.error(f"the listing ends before `{METADATA_END}`", _CUT_SHORT)
+            raise self.error(f"the listing ends before `{METADATA_END}`", CUT_SHORT)
         if not self.metadata_line:
             inside = f" inside `{self.function.name}`," if self.function else ""
-            raise self.error(f"the listing ends{inside} before its `{METADATA_START}`", _CUT_SHORT)
+            raise self.error(f"the listing ends{inside} before its `{METADATA_START}`", CUT_SHORT)
 
     def kernels(self) -> dict[str, Kernel]:
         self.line = self.metadata_line
@@ -236,7 +235,7 @@ class _Reader:
                     ("metadata", records),
                 ):
                     if name not in owners:
-                        raise self.error(f"kernel `{name}` has no {part}", _CUT_SHORT)
+                        raise self.error(f"kernel `{name}` has no {part}", CUT_SHORT)
             return {name: self.kernel(name, records[name]) for name in self.functions if name in records}
         except KeyError as key:
             raise ValueError(f"the metadata lacks `{key.args[0]}`") from None

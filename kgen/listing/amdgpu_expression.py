@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from functools import reduce
 
+from kgen.listing.model import align_up
+
 SYMBOL = r'(?:[A-Za-z_.$][\w.$]*|"[^"]+")'
 _TOKEN = re.compile(rf"\d\w*|{SYMBOL}(?:@\w+)*|<<|>>|[<>=!]=|&&|\|\||\S")
 
@@ -20,10 +22,6 @@ def _greatest(*values: int) -> int:
 
 def _union(*values: int) -> int:
     return reduce(operator.or_, values)
-
-
-def _align(value: int, unit: int) -> int:
-    return -(-value // unit) * unit
 
 
 # GNU precedence: unlike in C, the bitwise operators bind tighter than a sum, and a true comparison is -1.
@@ -56,10 +54,10 @@ _UNARY: dict[str, Callable[[int], int]] = {
 _FUNCTIONS: dict[str, Callable[..., int]] = {
     "max": _greatest,
     "or": _union,
-    "alignto": _align,
+    "alignto": align_up,
     # This one depends on the chip too, but a descriptor only adds it to take it away again.
     "extrasgprs": lambda vcc, flat_scratch, xnack: 6 if flat_scratch else 4 if xnack else 2 if vcc else 0,
-    "totalnumvgprs": lambda agprs, vgprs: _align(vgprs, 4) + agprs if agprs else vgprs,
+    "totalnumvgprs": lambda agprs, vgprs: align_up(vgprs, 4) + agprs if agprs else vgprs,
 }
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Vendor = Literal["nvidia", "amd"]
+CUT_SHORT = "the file may be cut short: copy or generate it again"
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +17,10 @@ class Instruction:
     line: int = field(compare=False)
     guard: str = ""  # PTX's predicate: "%p1" or "!%p1".
     modifiers: tuple[str, ...] = ()  # AMD's trailing words: "offset:4", "glc".
+
+    def __str__(self) -> str:
+        words = [self.guard and f"@{self.guard}", self.opcode, ", ".join(self.operands), *self.modifiers]
+        return " ".join(filter(None, words))
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,3 +85,7 @@ class Listing:
     variables: tuple[Variable, ...] = ()
     notes: tuple[str, ...] = field(default=(), compare=False)  # What the reader set aside or reinterpreted.
     text: str = field(default="", compare=False, repr=False)  # As written, where `parse_listing` read it.
+
+
+def align_up(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from kgen.listing.model import Instruction, Kernel, Label, Listing, Parameter, Resources, Variable
+from kgen.listing.model import CUT_SHORT, Instruction, Kernel, Label, Listing, Parameter, Resources, Variable
 from kgen.listing.ptx_declarations import (
     Declaration,
     Signature,
@@ -22,7 +22,6 @@ from kgen.listing.ptx_declarations import (
 )
 from kgen.listing.ptx_syntax import (
     NAME,
-    TRUNCATED,
     Malformed,
     Source,
     Statement,
@@ -30,8 +29,6 @@ from kgen.listing.ptx_syntax import (
     integer,
     split_instruction,
 )
-
-__all__ = ["NAME", "PtxKernel", "local_names", "reachable", "read_ptx", "variables_used"]
 
 # `.vf32` is a research simulator's variable-precision float.
 _TYPE_ALIASES = {"vf32": "f32"}
@@ -50,21 +47,6 @@ class PtxKernel(Kernel):
 
 def read_ptx(text: str, source: str) -> Listing:
     return _Module(Source(text, source)).read()
-
-
-def local_names(kernel: Kernel) -> dict[str, str]:
-    """Each name that could change without changing the kernel, and what it names.
-
-    That is "label", "parameter", a register's type ("b32", "pred") or a variable's space ("shared").
-    `NAME` finds the names in an operand or a guard.
-    """
-    assert isinstance(kernel, PtxKernel)
-    return {
-        **{parameter.name: "parameter" for parameter in (*kernel.parameters, *kernel.results)},
-        **{variable.name: variable.space for variable in kernel.variables},
-        **{statement.name: "label" for statement in kernel.body if isinstance(statement, Label)},
-        **kernel.registers,
-    }
 
 
 def reachable(kernel: Kernel, functions: Mapping[str, Kernel]) -> list[PtxKernel]:
@@ -269,11 +251,11 @@ class _Module:
             except Malformed as malformed:
                 raise self.source.error(str(malformed), line) from None
         if self.function:
-            raise self.source.error(f"the text ends inside `{self.function.signature.name}`", line, TRUNCATED)
+            raise self.source.error(f"the text ends inside `{self.function.signature.name}`", line, CUT_SHORT)
         if not self.target:
             raise self.source.error("there is no `.target` directive", self.source.first_line)
         if not self.kernels and not self.functions:
-            raise self.source.error("the text ends before any kernel", line, TRUNCATED)
+            raise self.source.error("the text ends before any kernel", line, CUT_SHORT)
         return Listing(
             source=self.source.name,
             vendor="nvidia",

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kgen.listing.model import Parameter, Variable
+from kgen.listing.model import Parameter, Variable, align_up
 from kgen.listing.ptx_syntax import IDENTIFIER, Malformed, integer, real
 
 TYPE_BYTES = (
@@ -122,10 +122,6 @@ def lay_out(items: Iterable[Declaration | Variable]) -> tuple[list[int], int]:
         offsets.append(align_up(end, item.align))
         end = offsets[-1] + item.size
     return offsets, end
-
-
-def align_up(offset: int, alignment: int) -> int:
-    return -(-offset // alignment) * alignment
 
 
 def make_variable(declared: Declaration, name: str) -> PtxVariable:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kgen.errors import KgenError, Place
+from kgen.listing.model import CUT_SHORT
 
 IDENTIFIER = r"(?:[A-Za-z][\w$]*+|[_$%][\w$]++)"
 # A name within an operand: not the `x` of `%tid.x`, nor the tail of the number `0f3F800000`.
@@ -85,14 +86,11 @@ class Source:
         line += code.count("\n", counted, len(code) - len(rest))
         if ";" in rest:
             raise self.error("this is not a PTX statement", line)
-        raise self.error("the text ends in the middle of this statement", line, TRUNCATED)
+        raise self.error("the text ends in the middle of this statement", line, CUT_SHORT)
 
     def error(self, problem: str, line: int, remedy: str = "correct it, or generate the file again") -> KgenError:
         text = self.text.split("\n", line)[line - 1]
         return KgenError(problem, Place(self.name, line, text[:200]), remedy)
-
-
-TRUNCATED = "the file looks truncated: copy or generate it again"
 
 
 def _blank_comment(match: re.Match[str]) -> str:

@@ -7,9 +7,8 @@ from pathlib import Path
 from kgen.errors import KgenError, Place
 from kgen.listing.amdgpu import read_amdgpu
 from kgen.listing.amdgpu_text import METADATA_END
-from kgen.listing.model import Listing, Vendor
+from kgen.listing.model import CUT_SHORT, Listing, Vendor
 from kgen.listing.ptx import read_ptx
-from kgen.listing.ptx_syntax import TRUNCATED
 
 MAX_BYTES = 256 * 2**20
 # A reader finds that a listing is cut short only at its end. Past this size, that is too long to wait.
@@ -48,7 +47,7 @@ def parse_listing(text: str, source: str) -> Listing:
         problem = "not a listing: it has neither PTX's `.version` nor AMDGPU's `.amdgcn_target`"
         raise KgenError(problem, Place(source), _REMEDY)
     if len(text) > _SLOW_TO_READ and (ending := _missing_end(text, vendor)):
-        raise KgenError(f"the text ends before {ending}", Place(source, text.count("\n") + 1), TRUNCATED)
+        raise KgenError(f"the text ends before {ending}", Place(source, text.count("\n") + 1), CUT_SHORT)
     listing = _READERS[vendor](text, source)
     if not listing.kernels and not listing.functions:
         raise KgenError("the listing holds no code", Place(source), "copy or generate it again")

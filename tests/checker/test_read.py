@@ -27,7 +27,7 @@ def test_the_vendor_is_told_from_the_content(tmp_path, text, vendor):
         (b"\x7fELF\2\1\1\0", "binary"),
         (PTX.encode("utf-16"), "UTF-8"),
         (b"Dear reader,", "not a listing"),
-        (PTX[:900].encode(), "truncated"),
+        (PTX[:900].encode(), "cut short"),
         (AMD[: AMD.index("s_endpgm")].encode(), "cut short"),
         (("// }\n" * 2**18 + PTX[:900]).encode(), "last `{` is closed"),
         ((";   \n" * 2**18 + AMD[:900]).encode(), "ends before"),

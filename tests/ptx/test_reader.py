@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from kgen.errors import KgenError
 from kgen.listing.model import Instruction, Label, Parameter
-from kgen.listing.ptx import local_names, read_ptx
+from kgen.listing.ptx import read_ptx
 from tests.ptx import supplied
 from tests.support import references, tool
 
@@ -77,9 +77,7 @@ def test_statements_have_one_spelling_and_scopes_their_own_names():
     )
     lines = SAMPLE.splitlines()
     assert all(each.opcode in lines[each.line - 1] for each in kernel.instructions)
-    names = local_names(kernel)
-    kinds = [names.get(name) for name in ("%r2", "p$$2", "wait$$1", "data", "own", "helper")]
-    assert kinds == ["b32", "pred", "label", "parameter", "shared", None]
+    assert [kernel.registers.get(name) for name in ("%r2", "p$$2", "wait$$1")] == ["b32", "pred", None]
 
 
 def test_interface_resources_and_variables(tmp_path):

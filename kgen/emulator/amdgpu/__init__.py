@@ -9,15 +9,14 @@ from kgen.emulator.amdgpu.program import Program
 from kgen.emulator.amdgpu.startup import Dispatch
 from kgen.emulator.amdgpu.watch import Watch
 from kgen.emulator.memory import GlobalMemory
+from kgen.emulator.programs import remembering
 from kgen.listing.model import Listing
 
 # Enough waves to hide the cost of a NumPy call, and few enough for the registers to stay in cache.
 _BATCH_WAVES = 256
 _BATCH_BYTES = 16 << 20  # Of LDS and scratch.
-_CACHED_PROGRAMS = 512
 
-# A program keeps its listing alive, so the listing's id stays its own.
-_programs: dict[tuple[int, str], Program] = {}
+decoded = remembering(Program)
 
 
 def run(listing: Listing, launch: Launch, memory: GlobalMemory, step_limit: int, watch: Watch | None = None) -> None:
@@ -30,13 +29,3 @@ def run(listing: Listing, launch: Launch, memory: GlobalMemory, step_limit: int,
     for first in range(0, blocks, size):
         batch = range(first, min(first + size, blocks))
         Batch(program, launch, dispatch, memory, batch, step_limit, watch or Watch()).run()
-
-
-def decoded(listing: Listing, entry: str) -> Program:
-    """Raises `KgenError` if the kernel, or a function that it names, has anything that is not modelled."""
-    key = (id(listing), entry)
-    if key not in _programs:
-        if len(_programs) >= _CACHED_PROGRAMS:
-            del _programs[next(iter(_programs))]
-        _programs[key] = Program(listing, listing.kernels[entry])
-    return _programs[key]

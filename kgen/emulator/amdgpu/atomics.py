@@ -15,14 +15,11 @@ from kgen.emulator.amdgpu.table import DECODERS, Compute
 from kgen.emulator.amdgpu.waves import Step, Waves
 from kgen.emulator.memory import GlobalMemory
 from kgen.emulator.storage import Array
+from kgen.emulator.words import count_down, count_up, exchange, exchange_if_equal
 
 
 def _add_halves(dtype: Type, old: Array, value: Array) -> Array:
     return bits.join_halves(*(floats.add(as_type(old >> at, dtype), as_type(value >> at, dtype)) for at in (0, 16)))
-
-
-def _exchange_if_equal(old: Array, expected: Array, new: Array) -> Array:
-    return np.where(old == expected, new, old)
 
 
 def _exchange_in_crowd(memory: GlobalMemory, transfer: Transfer, expected: Array, new: Array) -> Array:
@@ -47,7 +44,7 @@ def _add_flushing(old: Array, value: Array) -> Array:
 
 def _decode_atomic(kind: str, update: Compute, decoder: Decoder) -> Step:
     family, dtype = decoder.opcode.partition("_")[0], TYPES[kind]
-    words, count = dtype.itemsize // 4, 2 if update is _exchange_if_equal else 1
+    words, count = dtype.itemsize // 4, 2 if update is exchange_if_equal else 1
     if family == "ds":
         results, address, values = split_operands(decoder, "_rtn_" in decoder.opcode, count)
         sources = [decoder.registers(text, words, vector=True) for text in values]
@@ -67,7 +64,7 @@ def _decode_atomic(kind: str, update: Compute, decoder: Decoder) -> Step:
         parts = route(waves)
         for space, transfer in parts:
             operands = (transfer.lanes.take(waves.v[each.rows]).ravel().view(dtype) for each in sources)
-            if update is _exchange_if_equal and isinstance(space, Global):
+            if update is exchange_if_equal and isinstance(space, Global):
                 old = _exchange_in_crowd(space.memory, transfer, *operands)
             else:
                 old = space.atomic(transfer, update, *operands)
@@ -89,10 +86,10 @@ _INTEGER_ATOMICS: dict[tuple[str, str, str], Compute] = {
     ("and", "b", "and"): np.bitwise_and,
     ("or", "b", "or"): np.bitwise_or,
     ("xor", "b", "xor"): np.bitwise_xor,
-    ("inc", "u", "inc"): lambda old, limit: np.where(old >= limit, 0, old + 1),
-    ("dec", "u", "dec"): lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-    ("wrxchg", "b", "swap"): lambda old, new: new,
-    ("cmpst", "b", "cmpswap"): _exchange_if_equal,
+    ("inc", "u", "inc"): count_up,
+    ("dec", "u", "dec"): count_down,
+    ("wrxchg", "b", "swap"): exchange,
+    ("cmpst", "b", "cmpswap"): exchange_if_equal,
 }
 
 

@@ -5,6 +5,7 @@ import operator
 import numpy as np
 
 from kgen.emulator.storage import Array
+from kgen.emulator.words import reverse
 
 COMPARISONS = {
     "eq": operator.eq,
@@ -14,7 +15,6 @@ COMPARISONS = {
     "gt": operator.gt,
     "ge": operator.ge,
 }
-_REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
 
 def same(a: Array) -> Array:
@@ -51,10 +51,6 @@ def field_mask(dtype: str, width: Array, offset: Array) -> Array:
 
 def multiply_high(a: Array, b: Array) -> Array:
     return np.asarray(a.astype(f"{a.dtype.kind}8") * b >> 32)
-
-
-def reverse(a: Array) -> Array:
-    return _REVERSED_BYTES[a.byteswap().view(np.uint8)].view(a.dtype)
 
 
 def lowest_one(a: Array) -> Array:

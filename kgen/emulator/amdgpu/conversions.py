@@ -7,11 +7,12 @@ import numpy as np
 from kgen.emulator import floats
 from kgen.emulator.amdgpu import bits
 from kgen.emulator.amdgpu.chips import Type, Unmodelled
-from kgen.emulator.amdgpu.decoder import TYPES, Decoder, as_bits, as_type, join_words
+from kgen.emulator.amdgpu.decoder import TYPES, Decoder, as_bits, as_type
 from kgen.emulator.amdgpu.floating import rounded
 from kgen.emulator.amdgpu.table import Compute, Configured, define
 from kgen.emulator.floats import BF16, F16, F32
 from kgen.emulator.storage import Array
+from kgen.emulator.words import join_words
 
 
 def _to_float(dtype: Type) -> Configured:

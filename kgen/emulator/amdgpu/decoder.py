@@ -14,6 +14,7 @@ from kgen.emulator.amdgpu.spaces import PRIVATE_APERTURE, SHARED_APERTURE
 from kgen.emulator.amdgpu.symbols import is_symbolic, symbolic_value
 from kgen.emulator.amdgpu.waves import EXEC, FLAT_SCRATCH, M0, SCALARS, SCC, VCC, VGPRS, Reader, Waves, Writer
 from kgen.emulator.storage import Array
+from kgen.emulator.words import join_words
 from kgen.listing.amdgpu_expression import evaluate
 from kgen.listing.model import Instruction
 
@@ -102,11 +103,6 @@ def as_type(bits: Array, dtype: Type) -> Array:
 
 def as_bits(values: Array, dtype: Type) -> Array:
     return values.astype(dtype, copy=False).view(BITS[dtype.itemsize])
-
-
-def join_words(low: Array, high: Array) -> Array:
-    joined: Array = high.astype(np.uint64) << 32 | low
-    return joined
 
 
 def then(read: Reader, change: Callable[[Array], Array]) -> Reader:

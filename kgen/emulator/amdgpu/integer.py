@@ -6,10 +6,11 @@ from functools import partial, reduce
 import numpy as np
 
 from kgen.emulator.amdgpu import bits
-from kgen.emulator.amdgpu.decoder import Decoder, join_words
+from kgen.emulator.amdgpu.decoder import Decoder
 from kgen.emulator.amdgpu.lanes import LANE
 from kgen.emulator.amdgpu.table import Compute, Configured, define
 from kgen.emulator.storage import Array
+from kgen.emulator.words import join_words, reverse, truth_table
 
 _LANES_BELOW = (np.uint64(1) << LANE) - np.uint64(1)
 
@@ -53,16 +54,7 @@ def _permute_bytes(high: Array, low: Array, selectors: Array) -> Array:
 
 
 def _truth_table(decoder: Decoder) -> Compute:
-    table = decoder.number("bitop3")
-
-    def apply(a: Array, b: Array, c: Array) -> Array:
-        result = np.zeros_like(a)
-        for row in range(8):
-            if table >> row & 1:
-                result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
-        return result
-
-    return apply
+    return truth_table(decoder.number("bitop3"))
 
 
 def _parts(word: Array, width: int, dtype: str) -> list[Array]:
@@ -177,7 +169,7 @@ define("v_bfm_b32", _TWO, partial(bits.field_mask, "uint32"))
 define("v_alignbit_b32", _THREE, lambda high, low, count: join_words(low, high) >> (count & 31))
 define("v_alignbyte_b32", _THREE, lambda high, low, count: join_words(low, high) >> 8 * (count & 3))
 define("v_perm_b32", _THREE, _permute_bytes)
-define("v_bfrev_b32", _ONE, bits.reverse)
+define("v_bfrev_b32", _ONE, reverse)
 define("v_ffbh_u32", _ONE, bits.leading_zeros)
 define("v_ffbh_i32", "i32 = i32", bits.leading_sign_bits)
 define("v_ffbl_b32", _ONE, bits.lowest_one)

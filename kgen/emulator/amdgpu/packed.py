@@ -14,7 +14,6 @@ from kgen.emulator.amdgpu.decoder import (
     Registers,
     as_bits,
     constant_bits,
-    join_words,
     parse_registers,
     register_reader,
     then,
@@ -32,6 +31,7 @@ from kgen.emulator.amdgpu.forms import (
 )
 from kgen.emulator.amdgpu.table import DECODERS, OPERATIONS, Operation, decodes
 from kgen.emulator.amdgpu.waves import Reader, Step, Waves
+from kgen.emulator.words import join_words
 
 _PACKED = (
     "add_f16 mul_f16 fma_f16 min_f16 max_f16 add_f32 mul_f32 fma_f32 "

@@ -27,7 +27,7 @@ from kgen.emulator.amdgpu.waves import SCALARS, VGPRS, Step, Waves, register_nam
 from kgen.errors import KgenError, Place, suggest
 from kgen.listing.amdgpu_data import LinkedVariable
 from kgen.listing.amdgpu_expression import SYMBOL
-from kgen.listing.model import Instruction, Kernel, Label, Listing
+from kgen.listing.model import Instruction, Kernel, Label, Listing, align_up
 
 # Importing these fills the table.
 INSTRUCTION_SETS = (access, atomics, control, conversions, crosslane, division, gfx938, integer, matrix, packed, scalar)
@@ -45,12 +45,14 @@ class Block:
 
 
 class Program:
-    def __init__(self, listing: Listing, kernel: Kernel) -> None:
+    """Raises `KgenError` if the kernel, or a function that it names, has anything that is not modelled."""
+
+    def __init__(self, listing: Listing, entry: str) -> None:
         if listing.target not in CHIPS:
             problem = f"kgen has no model of {listing.target}"
             raise KgenError(problem, Place(listing.source), suggest(listing.target, CHIPS))
         self.listing = listing
-        self.kernel = kernel
+        self.kernel = kernel = listing.kernels[entry]
         self.chip = CHIPS[listing.target]
         self.mode = Mode.described(kernel.directives)
         self.instructions: list[Instruction] = []
@@ -92,7 +94,7 @@ class Program:
         """The hardware rounds the descriptor's count up. AGPRs start at `accum_offset`."""
         directives = self.kernel.directives
         granule = 8 if ".amdhsa_accum_offset" in directives else 4
-        total = -(-max(int(directives.get(".amdhsa_next_free_vgpr", VGPRS)), 1) // granule) * granule
+        total = align_up(max(int(directives.get(".amdhsa_next_free_vgpr", VGPRS)), 1), granule)
         agprs = total - int(directives.get(".amdhsa_accum_offset", total))
         return (
             Registers(0, SCALARS + min(total, VGPRS)).bits | Registers(SCALARS + VGPRS, min(max(agprs, 0), VGPRS)).bits
@@ -138,18 +140,14 @@ class Program:
         self._named |= registers
         if beyond := registers & ~self._allocated:
             problem = f"{register_name(beyond.bit_length() - 1)} is beyond the registers of `{self.kernel.name}`"
-            place = Place(self.listing.source, instruction.line, _text(instruction))
+            place = Place(self.listing.source, instruction.line, str(instruction))
             raise KgenError(problem, place, "raise `.amdhsa_next_free_vgpr`")
 
     def refusal(self, line: int, what: str, instruction: Instruction | None = None) -> KgenError:
         instruction = instruction or next(each for each in self.instructions if each.line == line)
         subject = f"{what} in `{instruction.opcode}`" if what else f"`{instruction.opcode}`"
-        place = Place(self.listing.source, line, _text(instruction))
+        place = Place(self.listing.source, line, str(instruction))
         return KgenError(f"{subject} is not modelled", place, "docs/emulator-amdgpu.md lists what is")
-
-
-def _text(instruction: Instruction) -> str:
-    return " ".join([instruction.opcode, ", ".join(instruction.operands), *instruction.modifiers])
 
 
 def _run_off(waves: Waves) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from kgen.emulator.amdgpu import bits
 from kgen.emulator.amdgpu.table import Compute, define
 from kgen.emulator.storage import Array
+from kgen.emulator.words import reverse
 
 _LOGIC: dict[str, Compute] = {
     "and": operator.and_,
@@ -66,7 +67,7 @@ def _define_sized(size: int) -> None:
     for t in (u, i):
         define(f"s_bfe_{t}", f"{t} scc = {t} u32", _tested(lambda a, b: bits.field(a, b, b >> 16 & 127)))
     define(f"s_bfm_{b}", f"{u} = u32 u32", partial(bits.field_mask, f"uint{size}"))
-    define(f"s_brev_{b}", f"{u} = {u}", bits.reverse)
+    define(f"s_brev_{b}", f"{u} = {u}", reverse)
     define(f"s_bcnt0_i32_{b}", f"u32 scc = {u}", _tested(lambda a: np.bitwise_count(~a)))
     define(f"s_bcnt1_i32_{b}", f"u32 scc = {u}", _tested(np.bitwise_count))
     define(f"s_ff0_i32_{b}", f"i32 = {u}", lambda a: bits.lowest_one(~a))

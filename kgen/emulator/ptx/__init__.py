@@ -7,14 +7,17 @@ import math
 
 from kgen.device import Launch
 from kgen.emulator.memory import GlobalMemory
+from kgen.emulator.programs import remembering
 from kgen.emulator.ptx.batch import Batch, cluster_shape
-from kgen.emulator.ptx.program import decoded
+from kgen.emulator.ptx.program import Program
 from kgen.emulator.ptx.scheduler import Scheduler
 from kgen.listing.model import Listing
 
 # Enough to hide NumPy's cost per call, and few enough for the live registers to stay in the cache.
 _THREADS_IN_A_BATCH = 16384
 _BYTES_IN_A_BATCH = 8 << 20  # Of shared and local memory.
+
+decoded = remembering(Program)
 
 
 def run(listing: Listing, launch: Launch, memory: GlobalMemory, step_limit: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kgen.device import Dim3, Launch
+from kgen.device import Dim3, Launch, dim3
 from kgen.emulator.faults import Fault, finding
 from kgen.emulator.memory import GlobalMemory, PrivateMemory
 from kgen.emulator.ptx.symbols import Symbols
@@ -189,10 +189,8 @@ def cluster_shape(symbols: Symbols, launch: Launch) -> Dim3:
     kernel = symbols.kernel
 
     def required(directive: str, default: Dim3) -> Dim3:
-        if directive not in kernel.directives:
-            return default
-        x, y, z, *_ = (*map(integer, kernel.directives[directive].split(",")), 1, 1)
-        return x, y, z
+        written = kernel.directives.get(directive)
+        return dim3(map(integer, written.split(","))) if written else default
 
     place = Place(symbols.listing.source, kernel.line)
     if (block := required(".reqntid", launch.block)) != tuple(launch.block):

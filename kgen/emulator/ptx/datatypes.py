@@ -9,6 +9,7 @@ from kgen.emulator import floats
 from kgen.emulator.storage import Array
 
 UNSIGNED_OF_SIZE = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+BYTE = UNSIGNED_OF_SIZE[1]
 
 
 @dataclass(frozen=True, eq=False)

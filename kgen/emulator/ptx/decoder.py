@@ -120,8 +120,7 @@ class Decoder:
         return self.error(f"the emulator does not model {what}", "run this kernel with `--device cuda`")
 
     def error(self, problem: str, remedy: str = "correct it: ptxas would refuse it too") -> KgenError:
-        text = f"{self.statement.opcode} {', '.join(self.statement.operands)}"
-        return KgenError(problem, Place(self.scope.symbols.listing.source, self.line, text), remedy)
+        return KgenError(problem, Place(self.scope.symbols.listing.source, self.line, str(self.statement)), remedy)
 
     def compute(self, function: Callable[..., Any], result: Type, *sources: Type) -> Step:
         """The usual form: the first operand becomes a function of the others."""

@@ -22,7 +22,6 @@ from kgen.listing.ptx import PtxKernel, reachable
 _POLLING = re.compile(r"atom\.|ld\.(.+\.)?(volatile|acquire|relaxed)\.")
 # Dead registers are dropped in lots of this many, so that their memory is used again while it is cached.
 _DEAD_REGISTERS_KEPT = 48
-_PROGRAMS_KEPT = 64
 
 
 @dataclass(slots=True)
@@ -167,15 +166,3 @@ class Program:
             function = reachable(self.symbols.listing.functions[name], {})[0]
             self._routines[name] = Routine(function, self.symbols)
         return self._routines[name]
-
-
-# The newest last. A program keeps its listing alive, so the listing's id is not given out again.
-_programs: dict[tuple[int, str], Program] = {}
-
-
-def decoded(listing: Listing, entry: str) -> Program:
-    key = id(listing), entry
-    _programs[key] = program = _programs.pop(key, None) or Program(listing, entry)
-    if len(_programs) > _PROGRAMS_KEPT:
-        del _programs[next(iter(_programs))]
-    return program

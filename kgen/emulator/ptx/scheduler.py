@@ -16,7 +16,7 @@ from kgen.emulator.ptx.symbols import FRAME_ALIGNMENT
 from kgen.emulator.ptx.threads import Threads
 from kgen.emulator.storage import Array, Indices
 from kgen.errors import Finding
-from kgen.listing.ptx_declarations import align_up
+from kgen.listing.model import align_up
 
 _DEEPEST_CALL = 256
 _LARGEST_STACK = 512 * 1024  # For each thread, as on a GPU.
@@ -231,7 +231,7 @@ class Scheduler:
         party = Party(self.batch, np.concatenate([group.ids for group in groups]))
         inputs = [np.concatenate(parts) for parts in zip(*map(_inputs, groups), strict=True)]
         ready = party.spread(meeting.ready(party, *inputs)) | ready_or_not
-        leaving = Party(self.batch, party.ids[ready])
+        leaving = party.some(ready)
         outputs = meeting.act(leaving, *(values[ready] for values in inputs)) if ready.any() else ()
         start = done = 0
         for group in groups:

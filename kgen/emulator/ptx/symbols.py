@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from kgen.emulator.memory import GlobalMemory
 from kgen.errors import KgenError, Place
-from kgen.listing.model import Kernel, Listing, Variable
+from kgen.listing.model import Kernel, Listing, Variable, align_up
 from kgen.listing.ptx import PtxKernel, variables_used
-from kgen.listing.ptx_declarations import PtxVariable, align_up, lay_out
+from kgen.listing.ptx_declarations import PtxVariable, lay_out
 
 # Global and constant memory are seen at their own addresses, which are all above these windows.
 WINDOW_BITS = 40

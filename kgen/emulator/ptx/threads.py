@@ -47,7 +47,7 @@ class _Subset(Threads):
             fetched[name] = value = value if len(value) == 1 else value[positions]
             return value
 
-        super().__init__(Party(parent.batch, parent.party.ids[positions]), fetch)
+        super().__init__(parent.party.some(positions), fetch)
         self.parent = parent
         self.positions = positions
         self.fetched = fetched

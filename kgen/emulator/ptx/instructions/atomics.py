@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.emulator import floats
+from kgen.emulator import floats, words
 from kgen.emulator.ptx.datatypes import BITS, F32, F64, FLOATS, Type, canonical_nan
 from kgen.emulator.ptx.decoder import Decoder, instruction
 from kgen.emulator.ptx.instructions.bitwise import LOGIC
@@ -20,10 +20,10 @@ _UPDATES: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "min": np.minimum,
     "max": np.maximum,
-    "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "exch": words.exchange,
+    "cas": words.exchange_if_equal,
+    "inc": words.count_up,
+    "dec": words.count_down,
 }
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kgen.emulator import words
 from kgen.emulator.ptx.datatypes import BITS, INTEGERS, U32, as_bits
 from kgen.emulator.ptx.decoder import Decoder, instruction
 from kgen.emulator.ptx.threads import Step
@@ -18,7 +19,6 @@ _PERMUTATIONS = {
     "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
     "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
 }
-_REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
 
 def _ones(count: Array, like: Array) -> Array:
@@ -35,10 +35,6 @@ def _bit_length(values: Array) -> Array:
 
 def _amount(values: Array, clamps: bool) -> Array:
     return np.minimum(values, 32) if clamps else values & 31
-
-
-def _joined(low: Array, high: Array) -> Array:
-    return np.asarray(high.astype(np.uint64) << 32 | low)
 
 
 @instruction("and or xor", f"pred {BITS}")
@@ -59,15 +55,7 @@ def is_zero(op: Decoder) -> Step:
 @instruction("lop3", "b32")
 def look_up(op: Decoder) -> Step:
     table = int(op.constant(op.operands(5)[4], U32)[0])
-    rows = [row for row in range(8) if table >> row & 1]
-
-    def function(a: Array, b: Array, c: Array, _: Array) -> Array:
-        result = np.zeros_like(a)
-        for row in rows:
-            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
-        return result
-
-    return op.compute(function, *[U32] * 5)
+    return op.compute(words.truth_table(table), *[U32] * 5)
 
 
 @instruction("shl", BITS)
@@ -85,7 +73,7 @@ def funnel_shift(op: Decoder) -> Step:
 
     def function(a: Array, b: Array, c: Array) -> Array:
         amount = _amount(c, clamps)
-        return np.asarray(_joined(a, b) >> (32 - amount if is_left else amount), np.uint32)
+        return np.asarray(words.join_words(a, b) >> (32 - amount if is_left else amount), np.uint32)
 
     return op.compute(function, *[U32] * 4)
 
@@ -113,7 +101,7 @@ def find_top_bit(op: Decoder) -> Step:
 
 @instruction("brev", "b32 b64")
 def reverse(op: Decoder) -> Step:
-    return op.compute(lambda a: _REVERSED_BYTES[a.byteswap().view(np.uint8)].view(a.dtype), op.type, op.type)
+    return op.compute(words.reverse, op.type, op.type)
 
 
 def _field(a: Array, start: Array, length: Array) -> Array:
@@ -156,7 +144,7 @@ def permute(op: Decoder) -> Step:
 
     def function(a: Array, b: Array, c: Array) -> Array:
         nibbles = (selectors[c & 3] if selectors.size else c)[:, None] >> places
-        chosen = (_joined(a, b)[:, None] >> 8 * (nibbles & 7)).astype(np.int8)
+        chosen = (words.join_words(a, b)[:, None] >> 8 * (nibbles & 7)).astype(np.int8)
         return np.where(nibbles & 8, chosen >> 7, chosen).view(np.uint32)[:, 0]
 
     return op.compute(function, *[U32] * 4)

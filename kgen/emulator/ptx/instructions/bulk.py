@@ -9,7 +9,7 @@ from kgen.emulator import tensor_map
 from kgen.emulator.faults import Fault
 from kgen.emulator.ptx.actions import Action
 from kgen.emulator.ptx.batch import Batch, Party
-from kgen.emulator.ptx.datatypes import S32, TYPES, U32, U64
+from kgen.emulator.ptx.datatypes import BYTE, S32, TYPES, U32, U64
 from kgen.emulator.ptx.decoder import Decoder
 from kgen.emulator.ptx.flights import Flight, Groups, check_landed
 from kgen.emulator.ptx.instructions.mbarrier import NONE, Mbarriers
@@ -21,7 +21,6 @@ from kgen.emulator.storage import Array, as_indices
 from kgen.tiling import MAP_ALIGNMENT, MAP_BYTES, MAX_RANK, UNIT
 
 _LARGEST_RANGE = 1 << 20
-_BYTE = np.dtype(np.uint8)
 _RANKS = [f"{rank}d" for rank in range(1, MAX_RANK + 1)]
 # For a party, its addresses in shared memory and other operands, it gives each thread's count of pieces, where each
 # piece goes, their bytes, and any flights that read them.
@@ -106,7 +105,7 @@ def _fetch_range(op: Decoder, source: str, size: str) -> tuple[_Fetch, list[Read
         return (
             counts,
             places,
-            reporting(space.load, space, pieces, sources, _BYTE, UNIT) if counts.any() else places,
+            reporting(space.load, space, pieces, sources, BYTE, UNIT) if counts.any() else places,
             [],
         )
 
@@ -151,7 +150,7 @@ def _boxes(party: Party, maps: Array, starts: Array, line: int) -> list[tuple[te
     if (wrong := maps % MAP_ALIGNMENT != 0).any():
         problem = f"a tensor map at an address that is no multiple of {MAP_ALIGNMENT}"
         raise Fault("misaligned", problem, int(wrong.argmax()))
-    halves = [Generic(line).load(party, maps + half, _BYTE, MAP_ALIGNMENT) for half in (0, MAP_BYTES // 2)]
+    halves = [Generic(line).load(party, maps + half, BYTE, MAP_ALIGNMENT) for half in (0, MAP_BYTES // 2)]
     boxes = []
     for position, (encoded, start) in enumerate(zip(np.hstack(halves), as_indices(starts).tolist(), strict=True)):
         with _blaming(position):

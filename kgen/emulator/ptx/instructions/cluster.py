@@ -45,7 +45,7 @@ class ClusterBarrier:
         arrivals = self.arrivals[party.ids]
         lowest, highest = int(arrivals.min()), int(arrivals.max())
         for phase in range(lowest, highest + 1):
-            there = party if lowest == highest else Party(self.batch, party.ids[arrivals == phase])
+            there = party if lowest == highest else party.some(arrivals == phase)
             yield phase, there.lanes_by_warp != 0
 
 

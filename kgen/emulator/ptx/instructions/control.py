@@ -1,15 +1,11 @@
 """Branches, calls and exits."""
 
-import numpy as np
-
 from kgen.emulator.ptx.actions import Action, Call, Exit, Jump, Return
-from kgen.emulator.ptx.datatypes import U32, U64
+from kgen.emulator.ptx.datatypes import BYTE, U32, U64
 from kgen.emulator.ptx.decoder import Decoder, instruction
 from kgen.emulator.ptx.instructions.spaces import Local
 from kgen.emulator.ptx.threads import Reader, Step, Threads, Writer
-from kgen.listing.ptx import local_names
-
-_BYTE = np.dtype(np.uint8)
+from kgen.listing.model import Label
 
 
 @instruction("bra")
@@ -23,8 +19,8 @@ def branch_through_table(op: Decoder) -> Action:
     op.need("idx")
     op.take("uni")
     index, table = op.operands(2)
-    labels, names = op.elements(table), local_names(op.scope.function)
-    if table[0] != "{" or any(names.get(label) != "label" for label in labels):
+    labels, defined = op.elements(table), {each.name for each in op.scope.function.body if isinstance(each, Label)}
+    if table[0] != "{" or not defined.issuperset(labels):
         raise op.error(f"`{table}` is not a list of labels")
     return Jump(labels, op.source(index, U32))
 
@@ -70,9 +66,9 @@ def bytes_source(op: Decoder, operand: str) -> Reader:
     """Reads an argument or a result: a `.param` variable, a register or a constant."""
     if operand not in op.scope.registers and (symbol := op.scope.names.get(operand)):
         frame = Local(op.line, align=1)
-        return lambda threads: frame.load(threads.party, threads[operand], _BYTE, symbol.size)
+        return lambda threads: frame.load(threads.party, threads[operand], BYTE, symbol.size)
     read = op.source(operand, op.scope.registers.get(operand, U64).raw)
-    return lambda threads: read(threads)[:, None].view(_BYTE)
+    return lambda threads: read(threads)[:, None].view(BYTE)
 
 
 def bytes_target(op: Decoder, operand: str) -> Writer:

@@ -5,7 +5,7 @@ import numpy as np
 from kgen.emulator.faults import Fault
 from kgen.emulator.ptx.actions import Action
 from kgen.emulator.ptx.batch import Party
-from kgen.emulator.ptx.datatypes import PRED, U32
+from kgen.emulator.ptx.datatypes import BYTE, PRED, U32
 from kgen.emulator.ptx.decoder import Decoder, instruction
 from kgen.emulator.ptx.flights import Flight, Groups
 from kgen.emulator.ptx.instructions.bulk import BulkCopies, bulk_copy
@@ -14,8 +14,6 @@ from kgen.emulator.ptx.instructions.movement import ORDERINGS, SCOPES, memory_op
 from kgen.emulator.ptx.instructions.spaces import Generic, Shared, addressed, reporting_step, shared_address
 from kgen.emulator.ptx.threads import Reader, Step, Threads
 from kgen.emulator.storage import Array
-
-_BYTE = np.dtype(np.uint8)
 
 
 class _Copies(Groups):
@@ -60,11 +58,11 @@ def _small_copy(op: Decoder) -> Step:
     def act(party: Party, destinations: Array, sources: Array, sizes: Array) -> None:
         if sizes.max() > width:
             raise Fault("out of bounds", f"a copy of {width} bytes from a source of {sizes.max()}", int(sizes.argmax()))
-        memory, data = party.global_memory(), np.zeros((len(sizes), width), _BYTE)
+        memory, data = party.global_memory(), np.zeros((len(sizes), width), BYTE)
         for count in np.unique(sizes[sizes > 0]).tolist():
             chosen = np.flatnonzero(sizes == count)
             try:
-                data[chosen, :count] = memory.load(sources[chosen], _BYTE, count, align=width)
+                data[chosen, :count] = memory.load(sources[chosen], BYTE, count, align=width)
             except Fault as fault:
                 raise Fault(fault.kind, fault.problem, int(chosen[fault.index])) from None
         held = party.batch.shared.start_store(shared.access(party, destinations), data)

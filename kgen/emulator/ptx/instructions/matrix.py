@@ -113,7 +113,7 @@ def _row_holders(party: Party, addresses: Array, count: int) -> tuple[Party, Arr
     if count == 4:
         return party, addresses
     holds = party.lanes < 8 * count
-    return Party(party.batch, party.ids[holds]), addresses[holds]
+    return party.some(holds), addresses[holds]
 
 
 def _squares(op: Decoder) -> tuple[int, bool]:

@@ -98,7 +98,7 @@ class Shared(Space):
         if (kept := _without_repeats(party, addresses, values)) is None:
             party.batch.shared.store(self.access(party, addresses), values)
         else:
-            few = Party(party.batch, party.ids[kept])
+            few = party.some(kept)
             reporting(self.store, self, few, addresses[kept], values[kept])
 
     def atomic(self, party: Party, addresses: Array, update: Callable[[str], Update], *operands: Array) -> Array:
@@ -164,7 +164,7 @@ class Generic(Space):
             if lowest == highest:
                 yield space, party, slice(None)
             elif (chosen := windows == window).any():
-                yield space, Party(party.batch, party.ids[chosen]), chosen
+                yield space, party.some(chosen), chosen
 
 
 SPACES: dict[str, type[Space]] = {
