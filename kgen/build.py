@@ -1,5 +1,6 @@
 """Builds specs into a folder."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,6 +84,7 @@ def plan_changes(
 
 
 def _files(unit: Unit, extras: Extras) -> dict[Path, str | bytes]:
+    gc.set_threshold(200_000)  # Or the collector goes over a long spec's kernels again and again.
     target, compiled = unit.target, compile_spec(unit.spec, unit.schedule, unit.target)
     files: dict[str, str | bytes] = {target.suffix: compiled.assembly, ".json": json_text(compiled.manifest)}
     code = None

@@ -1,15 +1,15 @@
 """The pipeline: spec, plan, kernel source, LLVM IR, assembly."""
 
-import hashlib
 import keyword
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kgen import manifest
+import msgspec
+
+from kgen import cache, manifest
 from kgen.early_start import overlapping_entries, with_overlaps
 from kgen.kinds import module_of
-from kgen.lang.ir import KernelIR
-from kgen.lang.llvm import compile_module, llvm_version, module_text, warm_up
+from kgen.lang.llvm import Assembly, compile_module, llvm_identity, warm_up
 from kgen.lang.lower import lower
 from kgen.lang.render import Source, templates_in
 from kgen.plain_text import checked_plain_text
@@ -32,12 +32,12 @@ class Compiled:
 def compile_spec(spec: Spec, schedule: str, target: Target) -> Compiled:
     plans = {kernel.name: plan(kernel, schedule, target) for kernel in spec.scheduled(schedule, target)}
     entries = _entries(spec, plans)
-    assembly, ir = _compile(entries, target)
-    overlapping = overlapping_entries(assembly)
+    assembly = _compile(entries, target)
+    overlapping = overlapping_entries(assembly.text)
     kernels = {name: with_overlaps(planned.manifest, overlapping) for name, planned in plans.items()}
-    made_by = {"llvm": llvm_version(), "ir": hashlib.sha256(ir.encode()).hexdigest()[:16]} if ir else {}
+    made_by = {"llvm": assembly.llvm, "ir": assembly.ir}
     return Compiled(
-        _heading(spec, entries, target) + assembly,
+        _heading(spec, entries, target) + assembly.text,
         manifest.Manifest(GENERATOR, manifest.FORMAT, spec.path.name, schedule, target.name, kernels, **made_by),
     )
 
@@ -55,21 +55,22 @@ def render(entry: Entry, target: Target) -> Source:
     return templates_in(entry.folders).render(entry.template, context)
 
 
-def lower_entry(entry: Entry, target: Target) -> KernelIR:
-    return lower(render(entry, target), entry.name, target)
-
-
 def compile_entries(entries: Sequence[Entry], target: Target) -> str:
-    return _compile(entries, target)[0]
+    return _compile(entries, target).text
 
 
-def _compile(entries: Sequence[Entry], target: Target) -> tuple[str, str]:
-    """The assembly, and the LLVM IR that it came from, if any."""
+def _compile(entries: Sequence[Entry], target: Target) -> Assembly:
+    sources = {entry.name: render(entry, target) for entry in entries}
     if len(entries) == 1 and plain_vendor(entries[0].template):
-        return checked_plain_text(render(entries[0], target), entries[0], target), ""
+        return Assembly(checked_plain_text(sources[entries[0].name], entries[0], target))
+    # The spec, its tuning and the templates reach LLVM only through this text, so the key cannot leave any out.
+    key = cache.key_of([llvm_identity(), repr(target), *sources, *(source.text for source in sources.values())])
+    if kept := cache.read(key):
+        return msgspec.json.decode(kept, type=Assembly)
     warm_up()
-    kernels = [lower_entry(entry, target) for entry in entries]
-    return compile_module(kernels, target), module_text(kernels, target)
+    assembly = compile_module([lower(source, name, target) for name, source in sources.items()], target)
+    cache.write(key, msgspec.json.encode(assembly))
+    return assembly
 
 
 def _entries(spec: Spec, plans: dict[str, Plan]) -> list[Entry]:

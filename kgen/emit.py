@@ -9,6 +9,7 @@ from kgen import compiler
 from kgen.build import Unit
 from kgen.jsontext import json_text
 from kgen.lang.llvm import module_text
+from kgen.lang.lower import lower
 from kgen.lang.render import BUILT_IN_TEMPLATES, Source
 from kgen.plan.model import Entry
 from kgen.spec.own_template import plain_vendor
@@ -29,10 +30,11 @@ def emitted(unit: Unit, stage: Stage) -> Iterator[str]:
             yield f"# {title}: {kernel.name}\n{json_text({'manifest': plan.manifest, 'entries': entries})}"
             continue
         for name, entry in plan.entries.items():
+            source = compiler.render(entry, target)
             if stage == "source" or plain_vendor(entry.template):
-                yield f"# {title}: {name}\n{_without_library(compiler.render(entry, target))}\n"
+                yield f"# {title}: {name}\n{_without_library(source)}\n"
             else:
-                yield f"; {title}: {name}\n{module_text([compiler.lower_entry(entry, target)], target)}"
+                yield f"; {title}: {name}\n{module_text([lower(source, name, target)], target)}"
 
 
 def _choices(entry: Entry) -> dict[str, object]:

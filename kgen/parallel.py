@@ -20,7 +20,7 @@ def in_processes(
     """Each job with its result, as it ends. Without `reuse`, each has a process of its own."""
     # Spawned, since a forked process could not use CUDA.
     context = multiprocessing.get_context("spawn")
-    workers = max(1, min(MAX_PROCESSES, os.cpu_count() or 1, len(jobs)))
+    workers = max(1, min(MAX_PROCESSES, _cores(), len(jobs)))
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(workers, context, _end_with_parent, max_tasks_per_child=None if reuse else 1) as pool:
         try:
@@ -32,6 +32,11 @@ def in_processes(
             for child in set(multiprocessing.active_children()) - others:
                 child.kill()
             raise
+
+
+def _cores() -> int:
+    """Those that this process may use, which in a container are often few of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _end_with_parent() -> None:

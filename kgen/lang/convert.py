@@ -39,11 +39,11 @@ def _round(literal: int | float, type: Number) -> float:
 
 def as_value(operand: Any) -> Value:
     """A literal that meets no other type is a bool, an i32 or an f32."""
-    if is_literal(operand):
-        return constant(operand, common_type([operand]))
-    if not isinstance(operand, Value):
+    if isinstance(operand, Value):
+        return operand
+    if not is_literal(operand):
         raise Mistake(f"expected a number or a pointer, found {describe(operand)}")
-    return operand
+    return constant(operand, common_type([operand]))
 
 
 def common_type(operands: Sequence[Any]) -> Number:
@@ -53,6 +53,8 @@ def common_type(operands: Sequence[Any]) -> Number:
         if any(isinstance(operand, float) for operand in operands):
             return F32
         return BOOL if all(isinstance(operand, bool) for operand in operands) else I32
+    if all(type is types[0] for type in types):
+        return types[0]
     widest = max(types, key=lambda type: (type.kind == "float", type.bits))
     width = max(type.width for type in types)
     for type in types:
@@ -66,7 +68,12 @@ def common_type(operands: Sequence[Any]) -> Number:
 
 def unify(code: Builder, *operands: Any) -> list[Value]:
     type = common_type(operands)
-    return [splat(code, convert(code, operand, type.element, exact=True), type.width) for operand in operands]
+    return [
+        operand
+        if isinstance(operand, Value) and operand.type is type
+        else splat(code, convert(code, operand, type.element, exact=True), type.width)
+        for operand in operands
+    ]
 
 
 def splat(code: Builder, value: Value, width: int) -> Value:

@@ -24,6 +24,9 @@ from kgen.lang.values import (
     is_literal,
 )
 
+_NODES = {f"_{node.__name__}": node for node in (*ast.expr.__subclasses__(), *ast.stmt.__subclasses__())}
+_CONSTANTS = int | float | str | None
+
 
 @dataclass(frozen=True)
 class PointerMaker:
@@ -48,6 +51,8 @@ class Expressions(ABC):
         self.code = code
         self.source = source
         self.scope = scope
+        # A method such as `_Call` handles the node of that name.
+        self.handlers = {node: getattr(type(self), name) for name, node in _NODES.items() if hasattr(self, name)}
 
     @abstractmethod
     def inline(self, function: Function, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -62,14 +67,14 @@ class Expressions(ABC):
 
     def evaluate(self, node: ast.expr) -> Any:
         try:
-            if (method := getattr(self, f"_{type(node).__name__}", None)) is None:
+            if (method := self.handlers.get(type(node))) is None:
                 raise Mistake("the kernel language does not have this kind of expression")
-            return method(node)
+            return method(self, node)
         except Mistake as mistake:
             raise self.error(mistake, node) from None
 
     def _Constant(self, node: ast.Constant) -> Any:
-        return expect(node.value, int | float | str | None, "a number or a string")
+        return expect(node.value, _CONSTANTS, "a number or a string")
 
     def _Name(self, node: ast.Name) -> Any:
         scope: Scope | None = self.scope
@@ -88,12 +93,14 @@ class Expressions(ABC):
 
     _List = _Tuple
 
-    def _spread(self, nodes: list[ast.expr]) -> Iterator[Any]:
+    def _spread(self, nodes: list[ast.expr]) -> list[Any]:
+        members: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                yield from items_of(self.code, self.evaluate(node.value))
+                members += items_of(self.code, self.evaluate(node.value))
             else:
-                yield self.evaluate(node)
+                members.append(self.evaluate(node))
+        return members
 
     def _ListComp(self, node: ast.ListComp) -> tuple[Any, ...]:
         outer, self.scope = self.scope, Scope(self.scope)
@@ -115,7 +122,7 @@ class Expressions(ABC):
         return operators.unary(self.code, type(node.op), self.evaluate(node.operand))
 
     def _BinOp(self, node: ast.BinOp) -> Any:
-        if not isinstance(node.op, ast.Add | ast.Sub):
+        if not isinstance(node.op, (ast.Add, ast.Sub)):
             return operators.binary(self.code, type(node.op), self.evaluate(node.left), self.evaluate(node.right))
         # The rounding rule: a product written directly under + or - fuses, the left one first.
         left, right = self._term(node.left), self._term(node.right)
@@ -221,7 +228,7 @@ class Expressions(ABC):
 
     def _Call(self, node: ast.Call) -> Any:
         callee = self.evaluate(node.func)
-        arguments = list(self._spread(node.args))
+        arguments = self._spread(node.args)
         keywords = {expect(item.arg, str, "a keyword"): self.evaluate(item.value) for item in node.keywords}
         match callee:
             case Function():

@@ -25,7 +25,7 @@ class KernelIR:
     """One kernel and the globals that it declares, ready to join others in a module."""
 
     name: str
-    lines: tuple[str, ...]
+    text: str
     places: tuple[Place, ...]  # One for each line.
     ptx: int  # The oldest PTX version that has its instructions.
     threads: int  # The largest block.
@@ -106,5 +106,5 @@ class Builder:
             *([("  ret void", place)] if self.block else []),
             ("}", place),
         ]
-        texts, places = tuple(str(line) for line, _ in lines), tuple(at for _, at in lines)
-        return KernelIR(self.name, texts, places, self.ptx, threads)
+        text, places = "\n".join([str(line) for line, _ in lines]), tuple([at for _, at in lines])
+        return KernelIR(self.name, text, places, self.ptx, threads)

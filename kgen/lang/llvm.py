@@ -1,6 +1,7 @@
 """Has LLVM turn kernels into assembly, in worker processes, and traces its failures back to a template."""
 
 import atexit
+import hashlib
 import os
 import pickle
 import re
@@ -11,12 +12,20 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+import llvmlite
+from msgspec import Struct
+
 from kgen.errors import KgenError, Place
-from kgen.lang import gfx938
 from kgen.lang.ir import KernelIR
 from kgen.targets import Target
 
 _AMD_MODULE_FLAGS = '!llvm.module.flags = !{!0}\n!0 = !{i32 1, !"amdhsa_code_object_version", i32 500}'
+
+
+class Assembly(Struct, frozen=True):
+    text: str
+    llvm: str = ""  # The release that wrote it, if LLVM did.
+    ir: str = ""  # A digest of what LLVM was given.
 
 
 class _Failure(Exception):
@@ -29,12 +38,13 @@ class _Worker:
         command = [sys.executable, "-P", str(Path(__file__).with_name("llvm_worker.py"))]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
 
-    def ask(self, *request: str) -> str:
+    def ask(self, *request: str) -> tuple[str, str]:
         assert self._process.stdin and self._process.stdout
         try:
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
-            return str(pickle.load(self._process.stdout))
+            assembly, release = pickle.load(self._process.stdout)
+            return assembly, release
         except (EOFError, BrokenPipeError):
             status = self._process.wait()
             self._log.seek(0)
@@ -64,7 +74,7 @@ def warm_up() -> None:
         _idle.append(_Worker())
 
 
-def _ask(*request: str) -> str:
+def _ask(*request: str) -> tuple[str, str]:
     try:
         worker = _idle.pop()
     except IndexError:
@@ -79,30 +89,34 @@ def _ask(*request: str) -> str:
 
 
 @cache
-def llvm_version() -> str:
-    return _ask()
+def llvm_identity() -> str:
+    """Tells one build of LLVM from another without loading it."""
+    libraries = sorted(Path(llvmlite.__file__).parent.glob("binding/*llvmlite*"))
+    return repr([llvmlite.__version__, *((file.stat().st_size, file.stat().st_mtime_ns) for file in libraries)])
 
 
 def module_text(kernels: Sequence[KernelIR], target: Target) -> str:
-    lines = [line for kernel in kernels for line in kernel.lines]
-    return "\n".join([*lines, _AMD_MODULE_FLAGS if target.vendor == "amd" else ""])
+    return "\n".join([*(kernel.text for kernel in kernels), _AMD_MODULE_FLAGS if target.vendor == "amd" else ""])
 
 
-def compile_module(kernels: Sequence[KernelIR], target: Target) -> str:
+def compile_module(kernels: Sequence[KernelIR], target: Target) -> Assembly:
     if target.vendor == "nvidia":
         triple, features = "nvptx64-nvidia-cuda", f"+ptx{max(kernel.ptx for kernel in kernels)}"
     else:
         # The mixed-precision instructions turn a product of -0 into +0.
         triple, features = "amdgcn-amd-amdhsa", "-fma-mix-insts"
     if target.name == "gfx938":
+        from kgen.lang import gfx938  # Slow to import, and no other target needs it.
+
         features += f",{gfx938.FEATURES}"
+    ir = module_text(kernels, target)
     try:
-        assembly = _ask(module_text(kernels, target), triple, target.base or target.name, features)
+        text, release = _ask(ir, triple, target.base or target.name, features)
     except _Failure as failure:
         raise _explain(str(failure), kernels, target) from None
     if target.name == "gfx938":
-        return gfx938.finish(assembly, {kernel.name: kernel.threads for kernel in kernels})
-    return assembly
+        text = gfx938.finish(text, {kernel.name: kernel.threads for kernel in kernels})
+    return Assembly(text, release, hashlib.sha256(ir.encode()).hexdigest()[:16])
 
 
 def _explain(log: str, kernels: Sequence[KernelIR], target: Target) -> KgenError:
@@ -126,6 +140,5 @@ def _culprit(log: str, kernel: KernelIR) -> Place:
         *([" asm "] if re.search("asm|constraint", log) else []),
         "define ",
     ]
-    return next(
-        place for clue in clues for line, place in zip(kernel.lines, kernel.places, strict=True) if clue in line
-    )
+    lines = list(zip(kernel.text.split("\n"), kernel.places, strict=True))
+    return next(place for clue in clues for line, place in lines if clue in line)

@@ -1,7 +1,7 @@
 """The process that LLVM runs in. LLVM ends its process on an error, so it may not share kgen's.
 
 It reads pickled requests from standard input and answers on standard output, until its parent goes away.
-An empty request asks for the version. It imports nothing of kgen, so that it starts quickly.
+It imports nothing of kgen, so that it starts quickly.
 """
 
 import pickle
@@ -40,7 +40,7 @@ def _serve() -> None:
     with suppress(EOFError):
         while True:
             request = pickle.load(sys.stdin.buffer)
-            pickle.dump(_compile(*request) if request else "{}.{}".format(*llvm.llvm_version_info), sys.stdout.buffer)
+            pickle.dump((_compile(*request), "{}.{}".format(*llvm.llvm_version_info)), sys.stdout.buffer)
             sys.stdout.buffer.flush()
 
 

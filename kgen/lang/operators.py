@@ -141,5 +141,5 @@ def offset(code: Builder, pointer: Value, elements: Any) -> Value:
     if not isinstance(elements, int) and not ((step := as_value(elements).number).is_integer and step.width == 1):
         raise Mistake(f"an index must be an integer, not {describe(elements)}")
     index = convert(code, elements, I64)
-    moved = replace(type, length=None)
+    moved = type if type.length is None else replace(type, length=None)
     return code.compute(moved, f"getelementptr {type.element.llvm}, {pointer.typed}, {index.typed}")

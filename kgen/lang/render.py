@@ -4,14 +4,17 @@ import ast
 import re
 import traceback
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import jinja2
+from jinja2.bccache import Bucket
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
 from jinja2.sandbox import SandboxedEnvironment
@@ -26,6 +29,7 @@ MAX_RENDERED = 16 << 20
 MAX_STEPS = 1_000_000
 _STEPS = ContextVar("steps", default=0)  # Of the rendering that this thread is doing.
 _MARK = "\0"
+_BEFORE_FUNCTION = re.compile(r"(?<=\n\n)(?=def |@)")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Source:
         return replace(place, span=(start, start + len(words))) if start >= 0 else place
 
     def parse(self) -> list[ast.stmt]:
+        """Most of the text is the library, so it is parsed a function at a time, and each function only once."""
+        with suppress(SyntaxError, RecursionError, MemoryError):  # A cut may fall inside a string.
+            pieces = _BEFORE_FUNCTION.split(self.text)
+            starts = accumulate((piece.count("\n") for piece in pieces), initial=0)
+            return [statement for statements in map(_parsed, pieces, starts) for statement in statements]
         try:
             return ast.parse(self.text).body
         except SyntaxError as error:
@@ -52,6 +61,11 @@ class Source:
             raise KgenError(problem, self.lines[line - 1]) from None
         except (RecursionError, MemoryError):
             raise KgenError("this code nests too deeply", Place(self.lines[-1].file)) from None
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str, lines_before: int) -> list[ast.stmt]:
+    return ast.parse("\n" * lines_before + text).body
 
 
 class _MarkLines(Extension):
@@ -114,6 +128,23 @@ class _Loader(jinja2.BaseLoader):
         raise jinja2.TemplateNotFound(template)
 
 
+class _Compiled(jinja2.BytecodeCache):
+    """Jinja takes longer to compile a template than to render it, so all specs share the result."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[str, CodeType | None]] = {}
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        checksum, code = self._latest.get(bucket.key, ("", None))
+        bucket.code = code if checksum == bucket.checksum else None
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._latest[bucket.key] = bucket.checksum, bucket.code
+
+
+_COMPILED = _Compiled()
+
+
 class Templates:
     """The built-in templates, behind any folders of a user's own."""
 
@@ -127,6 +158,7 @@ class Templates:
             lstrip_blocks=True,
             keep_trailing_newline=True,
             auto_reload=False,
+            bytecode_cache=_COMPILED,
         )
 
     def render(self, name: str, context: Mapping[str, Any]) -> Source:
@@ -173,7 +205,7 @@ class Templates:
 
 @lru_cache(maxsize=16)
 def templates_in(folders: TemplateFolders | None) -> Templates:
-    """Jinja takes longer to compile a template than to render it."""
+    """A reading of a spec reads each file once."""
     return Templates(folders)
 
 

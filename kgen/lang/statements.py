@@ -45,9 +45,9 @@ class Interpreter(Expressions):
             try:
                 if self._statements_run > MAX_STATEMENTS:
                     raise Mistake(f"compiling has run {MAX_STATEMENTS:,} statements", "unroll less")
-                if (method := getattr(self, f"_{type(node).__name__}", None)) is None:
+                if (method := self.handlers.get(type(node))) is None:
                     raise Mistake("the kernel language does not have this kind of statement")
-                method(node)
+                method(self, node)
             except Mistake as mistake:
                 raise self.error(mistake, node) from None
 

@@ -32,14 +32,8 @@ def run(request, tmp_path):
             f"{textwrap.indent(textwrap.dedent(body), '    ')}\n    y[thread.x] = result\n"
         )
         target = TARGETS[request.param]
-        assembly = compile_module(
-            [
-                lower(
-                    Templates(TemplateFolders(tmp_path, tmp_path)).render("main.j2", {"target": target}), "main", target
-                )
-            ],
-            target,
-        )
+        source = Templates(TemplateFolders(tmp_path, tmp_path)).render("main.j2", {"target": target})
+        assembly = compile_module([lower(source, "main", target)], target).text
         step = Step(
             "main", (1, 1, 1), (THREADS, 1, 1), (Pointer("x"), Pointer("y"), *[argument] * bool(extra)), shared_bytes
         )
