@@ -7,10 +7,11 @@ from pathlib import Path
 
 from kgen.errors import KgenError, suggest
 from kgen.formula import names_in
-from kgen.spec.schema import TemplateTable
+from kgen.spec.schema import TemplateTable, TensorMapTable
 from kgen.spec.signature import Signature, check_name
 from kgen.spec.source import At
 from kgen.targets import Target
+from kgen.tiling import check_box
 
 BESIDE_THE_SPEC = "./"
 _PLAIN_SUFFIXES = {".ptx.j2": "nvidia", ".s.j2": "amd"}
@@ -63,10 +64,14 @@ def read_own_template(content: object, at: At, signature: Signature) -> OwnTempl
             raise (at / "file").error(f"there is no file `{file}`", "give its path from the spec's own folder", file)
     integers = [name for name, scalar in signature.scalars.items() if scalar.dtype == "i32"]
     taken = [*signature.sizes, *signature.inputs, *signature.outputs]
-    for name in table.constants:
-        check_name(name, at / "constants" / name)
-        if name in taken:
-            raise (at / "constants" / name).error(f"`{name}` is already a name in this kernel", "rename it")
+    for key, names in (("constants", table.constants), ("tensor_maps", table.tensor_maps)):
+        for name in names:
+            check_name(name, at / key / name)
+            if name in taken:
+                raise (at / key / name).error(f"`{name}` is already a name in this kernel", "rename it")
+            taken.append(name)
+    for name, tensor_map in table.tensor_maps.items():
+        _check_tensor_map(tensor_map, signature, at / "tensor_maps" / name)
     for name in table.choices:
         (at / "choices" / name).check_choice(name, table.constants, "constant")
     known = [*signature.sizes, *integers, *table.constants]
@@ -81,6 +86,19 @@ def read_own_template(content: object, at: At, signature: Signature) -> OwnTempl
     for test in table.requires:
         _check_formula(test, [*known, *signature.arrays], at / "requires")
     return OwnTemplate(files, table, at)
+
+
+def _check_tensor_map(table: TensorMapTable, signature: Signature, at: At) -> None:
+    if not (array := signature.arrays.get(table.array)):
+        raise (at / "array").error(f"there is no array `{table.array}`", suggest(table.array, signature.arrays))
+    if len(table.box) != len(array.shape):
+        raise (at / "box").error(
+            f"this box needs a side for each of the {len(array.shape)} dimensions of `{array.name}`"
+        )
+    try:
+        check_box(array.dtype, tuple(table.box), table.swizzle, table.promotion)
+    except KgenError as error:
+        raise at.error(error.problem, error.remedy) from None
 
 
 def _check_formula(formula: str, known: list[str], at: At) -> None:
