@@ -34,8 +34,7 @@ def run(
     """Run one kernel of any listing, or a case file, and report what a sanitizer would."""
     from kgen.casefile import load_case
     from kgen.commandcase import case_from_words, checked_case
-    from kgen.device import Device
-    from kgen.emulator.device import STEP_LIMIT, Emulator
+    from kgen.devices import open_device
     from kgen.listing.read import read_listing
     from kgen.terminal import notes_of, printable, say_once
     from kgen.values import save_array
@@ -55,12 +54,7 @@ def run(
     else:
         raise KgenError("give either ENTRY, its arguments, --grid and --block, or else --case alone")
 
-    runner: Device = Emulator(step_limit or STEP_LIMIT)
-    if device == "cuda":
-        from kgen.runtime.cuda_device import CudaDevice
-
-        runner = CudaDevice()
-    results = checked_case(read, job).run(read, runner)
+    results = checked_case(read, job).run(read, open_device(device, step_limit))
 
     if not output:
         typer.echo("ran to the end with no findings; -o DIR writes the buffers")
