@@ -46,7 +46,7 @@ def _nested_tables() -> dict[str, dict[str, Any]]:
         "streaming": {
             **_DECLARATIONS,
             "schedule": _closed(schema.ScheduleTable),
-            "template": _closed(schema.TemplateTable),
+            "template": _closed(schema.TemplateTable, tensor_maps=_mapping_to(_closed(schema.TensorMapTable))),
             "drop_in": _closed(
                 schema.DropInTable,
                 launch=_one_of(drop_in.LAUNCHES) | _mapping_to(str),

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from kgen.cli import build, diff, inspect, new, run, schema, specs, validate
+from kgen.cli import bench, build, diff, inspect, new, run, schema, specs, tune, validate
 from kgen.errors import Finding, KgenError
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
 app.command()(new.new)
 app.command()(build.build)
 app.command()(validate.validate)
+app.command()(bench.bench)
+app.command()(tune.tune)
 app.command()(diff.diff)
 app.command(context_settings=run.CONTEXT_SETTINGS)(run.run)
 app.command()(inspect.inspect)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from kgen.cli.diff import show
-from kgen.cli.options import Specs, Targets
+from kgen.cli.options import Specs, Targets, open_specs
 from kgen.errors import KgenError
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ def build(
     from kgen import output
     from kgen.build import Extras, plan_changes, units_of
     from kgen.emit import emitted
-    from kgen.spec.read import read_specs
     from kgen.targets import find_target
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that writing is undone.
@@ -38,10 +37,10 @@ def build(
     if emit:
         if check or header or binary:
             raise KgenError("`--emit` only prints", remedy="leave out `--check`, `--header` and `--binary`")
-        for unit in units_of(read_specs(specs), chosen):
+        for unit in units_of(open_specs(specs), chosen):
             print(*emitted(unit, emit), sep="\n")
         return
-    files, changes = plan_changes(read_specs(specs), chosen, folder, Extras(header, binary))
+    files, changes = plan_changes(open_specs(specs), chosen, folder, Extras(header, binary))
     if check and changes:
         _show_staleness(changes)
         raise typer.Exit(1)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from kgen.cli.options import FAILURES, Failures, Kernels, References, Specs, Targets
+from kgen.cli.options import FAILURES, Failures, Kernels, References, Specs, Targets, open_specs
 from kgen.errors import KgenError
 
 
@@ -22,14 +22,13 @@ def validate(
     from kgen import validate as validation
     from kgen.check.supplied import open_supplied, unpinned
     from kgen.cli import validate_report as report
-    from kgen.spec.read import read_specs
     from kgen.targets import find_target
     from kgen.terminal import say_once
 
     chosen = [find_target(name) for name in targets or ()]
     if quick and chosen:
         raise KgenError("`--quick` uses each supplied file's own target", remedy="leave out `--target` or `--quick`")
-    whole = read_specs(specs)
+    whole = open_specs(specs)
     for spec in whole if record else ():
         if spec.reference and spec.reference.sha256:
             print("wrote", validation.write_record(spec, references))

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec import structs
 
-from kgen import manifest
 from kgen.errors import KgenError, suggest
 from kgen.kinds import module_of
 from kgen.plan.model import Plan
@@ -65,7 +64,7 @@ def put_first(plan: Plan, source: Plan, winners: Sequence[Winner], number: int =
             for variant in other.variants
             if variant.name == winners[0].variant
         ]
-        stages.append(manifest.Stage(taken + stage.variants))
+        stages.append(structs.replace(stage, variants=taken + stage.variants))
         entries |= {launch.entry: source.entries[launch.entry] for variant in taken for launch in variant.launches}
     return replace(plan, manifest=structs.replace(plan.manifest, stages=stages), entries=entries)
 

@@ -27,7 +27,7 @@ from tests.support import ROOT, tool
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TESTED_APART = ("ci.md", "tutorial.md")  # Below, and with the templates' tests.
 COMMANDS = typer.main.get_command(app).commands
-LEFT_OUT = re.compile(r"\b[A-Z]{2,}\b|\[|--device cuda|--binary|(build|validate) specs( |$)")
+LEFT_OUT = re.compile(r"\b[A-Z]{2,}\b|\[|--device cuda|^kgen (bench|tune) |--binary|(build|validate) specs( |$)")
 
 
 def blocks(page):

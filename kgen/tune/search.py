@@ -1,0 +1,118 @@
+"""Finds the fastest way to run one case, among those that are right."""
+
+import statistics
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+
+from msgspec import structs
+
+from kgen import compiler
+from kgen.bench.card import Card
+from kgen.bench.cases import Case
+from kgen.bench.judge import require_right
+from kgen.bench.report import spelled
+from kgen.bench.stand import Program, Stand, program_of
+from kgen.check.checker import check_tuned, checker_of
+from kgen.check.verdict import Failure
+from kgen.early_start import overlapping_entries, with_overlaps
+from kgen.errors import KgenError
+from kgen.listing.read import parse_listing
+from kgen.plan.tuned import plan_with, usable
+from kgen.spec.tuning import Winner
+from kgen.tune.candidates import Candidate, blank_winner, candidates, compiled
+
+LEAST_GAIN = 0.02  # Less than this comes and goes with where the arrays lie.
+ROUNDS = 5
+FINALISTS = 3
+_GLANCE_MS = 4
+_ROUND_MS = 8
+
+
+@dataclass
+class Outcome:
+    default: float  # Microseconds.
+    winner: Winner | None = None
+    tried: int = 0
+    is_complete: bool = False  # Whether every candidate had its turn.
+    rejected: list[tuple[Winner, str]] = field(default_factory=list)  # Faster, but wrong.
+
+
+def search(card: Card, case: Case, is_late: Callable[[], bool]) -> Outcome:
+    """Raises `Failure` if the default itself is wrong."""
+    kernel, target = case.kernel, card.target
+    plan, purpose = plan_with(kernel, {}, target), blank_winner(case, target).purpose
+    default = program_of(plan, case.values, target)
+    earlier = [winner for winner in kernel.tuning if winner.purpose == purpose and usable(winner, kernel)][:1]
+    with Stand(card, case.workload()) as stand:
+        stand.check(default, require_right)
+        outcome = Outcome(stand.time(default))
+        listed = candidates(case, plan, target, earlier)
+        # An earlier winner is tried however late it is, so that a short run cannot lose it.
+        holders = list(compiled(case, list(islice(listed, len(earlier))), target))
+        others = list(takewhile(lambda _: not is_late(), listed))
+        outcome.tried, outcome.is_complete = len(holders), not is_late()
+        glances = []
+        for candidate, program in compiled(case, others, target):
+            if is_late():
+                outcome.is_complete = False
+                break
+            with suppress(KgenError):  # The driver refused it, as for want of registers or shared memory.
+                glances.append((stand.time(program, budget_ms=_GLANCE_MS), candidate, program))
+                outcome.tried += 1
+        glances.sort(key=lambda glance: glance[0])
+        promising = [(candidate, program) for time, candidate, program in glances if time < outcome.default]
+        _play_off(card, stand, default, holders + promising, len(holders) + FINALISTS, outcome)
+    return outcome
+
+
+def _play_off(
+    card: Card,
+    stand: Stand,
+    champion: Program,
+    challengers: list[tuple[Candidate, Program]],
+    chances: int,
+    outcome: Outcome,
+) -> None:
+    """Each in turn meets the best so far. One that is wrong uses up no chance."""
+    for candidate, program in challengers:
+        if _beats(stand, program, champion):
+            try:
+                _validate(card, stand, candidate, program)
+            except Failure as failure:
+                outcome.rejected.append((candidate.winner, str(failure)))
+                continue
+            measured = f"{spelled(stand.time(program))} us, from {spelled(outcome.default)}, on {card.name}"
+            champion, outcome.winner = program, structs.replace(candidate.winner, measured=measured)
+        if not (chances := chances - 1):
+            break
+
+
+def _beats(stand: Stand, challenger: Program, champion: Program) -> bool:
+    """They take turns, so that a drifting clock favours neither. Every round of one must beat all of the other's."""
+
+    def rounds(overlap: bool) -> tuple[list[float], list[float]]:
+        times = [stand.time(each, overlap, _ROUND_MS) for _ in range(ROUNDS) for each in (challenger, champion)]
+        return times[::2], times[1::2]
+
+    new, old = rounds(overlap=False)
+    if max(new) >= min(old) or statistics.median(new) > (1 - LEAST_GAIN) * statistics.median(old):
+        return False
+    if not (challenger.overlaps or champion.overlaps):
+        return True
+    new, old = rounds(overlap=True)
+    return statistics.median(new) <= (1 + LEAST_GAIN) * statistics.median(old)
+
+
+def _validate(card: Card, stand: Stand, candidate: Candidate, program: Program) -> None:
+    """At the case's sizes, and then as `kgen validate` would. Each stage keeps its last variant, which fits all."""
+    stand.check(program, require_right)
+    stages, launched = [], []
+    for stage, used in zip(candidate.plan.manifest.stages, program.schedule.variants, strict=True):
+        stages.append(structs.replace(stage, variants=[used] * (used is not stage.variants[-1]) + stage.variants[-1:]))
+        launched += [launch.entry for variant in stages[-1].variants for launch in variant.launches]
+    entries = [candidate.plan.entries[name] for name in dict.fromkeys(launched)]
+    assembly = compiler.compile_entries(entries, card.target)
+    described = with_overlaps(structs.replace(candidate.plan.manifest, stages=stages), overlapping_entries(assembly))
+    check_tuned(checker_of(stand.workload.kernel, described), parse_listing(assembly, "candidate"), card.device, "cpu")
