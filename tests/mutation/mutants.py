@@ -114,10 +114,7 @@ class Mutant:
         return self.subject.verdict(self.listing, self.entry, scope).status != "passed"
 
     def __str__(self):
-        old, new = (
-            " ".join([each.opcode, ", ".join(each.operands), *each.modifiers]) for each in (self.original, self.changed)
-        )
-        return f"{self.subject.name} {self.entry} line {self.original.line}: `{old.strip()}` -> `{new.strip()}`"
+        return f"{self.subject.name} {self.entry} line {self.original.line}: `{self.original}` -> `{self.changed}`"
 
 
 def subjects(references):

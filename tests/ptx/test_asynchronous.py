@@ -37,6 +37,7 @@ CLEAN = {probe.name: probe for family in (*FAMILIES, boxes) for probe in family(
         "product in a loop": f"""{START} {WAIT} mov.u32 r2, 0; turn: {FENCE} /* first */ mov.b32 r3, o0; mov.b32 o0, r3;
             {PRODUCT} {COMMIT} {WAIT} mul.f32 r3, o1, 0f3F000000; mov.b32 o1, r3;
             add.u32 r2, r2, 1; setp.lt.u32 p0, r2, 3; @p0 bra turn;""",
+        "product read": f"{START} {WAIT} not.b32 r3, o2; {FENCE} /* again */ not.b32 r4, o1; {PRODUCT} {COMMIT} {WAIT}",
         "one waiter": f"""{init(1)} bar.sync 0; {MINE} @first mbarrier.arrive.expect_tx.shared.b64 _, [m], 2048;
             @first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [s], [source], 2048, [m];
             setp.ge.u32 p0, t, 32; @p0 bra on; {wait("m", 0)} on: bar.sync 1; ld.shared.b32 o0, [r0];""",
@@ -123,7 +124,8 @@ FAULTS = {
         "no barrier between it and the asynchronous",
     ),
     "no first fence": ("product", FENCE, "", "wait", "no `wgmma.fence` comes between"),
-    "no fence in the loop": ("product in a loop", f"{FENCE} /* first */", "", "wait", "the write of `o1`"),
+    "no fence in the loop": ("product in a loop", f"{FENCE} /* first */", "", "wait", "the write of `r3`"),
+    "no fence after a read": ("product read", f"{FENCE} /* again */", "", "wait", "the read of `o1`"),
     "factor after the fence": ("product in a loop", "/* first */", "not.b32 i2, i2;", "wait", "the write of `i2`"),
     "the writer's fence after the barrier": (
         "product",

@@ -15,6 +15,7 @@ from kgen.emulator.ptx.flow import Block, basic_blocks, find_live_registers, in_
 from kgen.emulator.ptx.fusing import fuse
 from kgen.emulator.ptx.symbols import Symbols
 from kgen.emulator.ptx.threads import Reader, Step, Threads
+from kgen.emulator.ptx.unfenced import require_fences
 from kgen.listing.model import Instruction, Label, Listing
 from kgen.listing.ptx import PtxKernel, reachable
 
@@ -54,6 +55,7 @@ class Routine:
         find_live_registers(blocks)
         for block in blocks:
             fuse(block, self.scope)
+        require_fences(blocks)
         watch(blocks, self.scope)
         self.segments = self._link(in_running_order(blocks))
         formal = () if function is symbols.kernel else function.parameters
