@@ -1,4 +1,4 @@
-"""Times the host's share of a call, beside Triton and PyTorch: `python -m benchmarks.calls`. Needs both, and a GPU."""
+"""Times the host's share of a call: `python -m benchmarks.calls`. Needs a GPU, PyTorch, Triton and CuPy."""
 
 import importlib.util
 import itertools
@@ -9,12 +9,15 @@ import tempfile
 import time
 from pathlib import Path
 
+import cupy
 import torch
 
 import kgen
+from kgen.runtime.call import MAX_LAYOUTS
 
 ROWS, COLS = 8, 4096
-CALLS, ROUNDS, COMPILATIONS = 500, 41, 7
+CALLS, ROUNDS, COMPILATIONS = 200, 21, 7
+ROOT = Path(__file__).parent.parent
 
 # `{salt}` makes each new kernel differ from any that a cache has seen.
 SPEC = """
@@ -52,12 +55,11 @@ def new_triton(stem):
 
 
 def seconds(call, repeats):
-    """Small kernels finish faster than they are queued, so the host never waits for the GPU."""
+    """Few enough launches to fit the driver's queue, so that the host never waits for the GPU."""
     torch.cuda.synchronize()
     start = time.perf_counter()
     for _ in range(repeats):
         call()
-    torch.cuda.synchronize()
     return (time.perf_counter() - start) / repeats
 
 
@@ -67,38 +69,91 @@ def medians(calls, repeats, rounds):
     return dict(zip(calls, map(statistics.median, zip(*times, strict=True)), strict=True))
 
 
-def main(folder):
-    os.environ["TRITON_CACHE_DIR"] = str(folder)
-    stems = (folder / f"kernel{serial}" for serial in itertools.count())
-    x, weight = torch.randn(ROWS, COLS, device="cuda"), torch.randn(COLS, device="cuda")
-    y, ours, theirs = torch.empty_like(x), new_kgen(next(stems)), new_triton(next(stems))
+def randn(*shape):
+    return torch.randn(shape, device="cuda")
 
-    def triton(kernel, y):
-        kernel[(ROWS,)](x, weight, y, COLS, 1e-6, BLOCK=COLS)
-        return y
 
-    calls = {
+def triton(kernel, x, weight, y):
+    rows, cols = x.shape
+    kernel[(rows,)](x, weight, y, cols, 1e-6, BLOCK=cols)
+    return y
+
+
+def norms(ours, theirs):
+    x, weight, y = randn(ROWS, COLS), randn(COLS), randn(ROWS, COLS)
+    strided = randn(ROWS, 2 * COLS)[:, :COLS]
+    cupy_x, cupy_weight, cupy_y = map(cupy.asarray, (x, weight, y))
+    tall, short_weight = randn(2, MAX_LAYOUTS + CALLS, 128), randn(128)
+    views = [tuple(tall[:, :rows]) for rows in range(1, tall.shape[1])]
+
+    def varying(call, count):
+        pairs = itertools.cycle(views[:count])
+        return lambda: call(*next(pairs))
+
+    def ours_into(x, y):
+        return ours(x, short_weight, 1e-6, out=y)
+
+    return {
         "kgen, with `out=`": lambda: ours(x, weight, 1e-6, out=y),
-        "Triton, into an array": lambda: triton(theirs, y),
+        "Triton, into an array": lambda: theirs[(ROWS,)](x, weight, y, COLS, 1e-6, BLOCK=COLS),
         "kgen, allocating": lambda: ours(x, weight, 1e-6),
-        "Triton, allocating": lambda: triton(theirs, torch.empty_like(x)),
+        "Triton, allocating": lambda: theirs[(ROWS,)](x, weight, torch.empty_like(x), COLS, 1e-6, BLOCK=COLS),
         "PyTorch's `rms_norm`, allocating": lambda: torch.nn.functional.rms_norm(x, (COLS,), weight, 1e-6),
+        "kgen, 64 shapes in turn": varying(ours_into, 64),
+        "kgen, a new shape every time": varying(ours_into, len(views)),
+        "Triton, a new shape every time": varying(lambda x, y: triton(theirs, x, short_weight, y), len(views)),
+        "kgen, CuPy with `out=`": lambda: ours(cupy_x, cupy_weight, 1e-6, out=cupy_y),
+        "kgen, CuPy, allocating": lambda: ours(cupy_x, cupy_weight, 1e-6),
+        "kgen, a strided input": lambda: ours(strided, weight, 1e-6),
+        "PyTorch's `rms_norm`, a strided input": lambda: torch.nn.functional.rms_norm(strided, (COLS,), weight, 1e-6),
     }
-    firsts = {
-        "kgen, from text to first result": lambda: new_kgen(next(stems))(x, weight, 1e-6),
-        "Triton, from text to first result": lambda: triton(new_triton(next(stems)), y),
-    }
-    for call in (calls | firsts).values():
-        y.zero_()
-        torch.testing.assert_close(call(), x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * weight)
 
+
+def other_kernels():
+    rope = kgen.load(ROOT / "specs/transformer.toml").rope
+    q, k, table, starts = randn(1, 32, 1, 128), randn(1, 8, 1, 128), randn(8192, 128), itertools.cycle(range(8192))
+    stats, images = kgen.load(ROOT / "examples/channel_stats.toml").channel_stats, randn(4, 2, 100_000)
+    gemm, scales = kgen.load(ROOT / "specs/ternary_gemm.toml").ternary_gemm, randn(3)
+    planes = torch.randint(256, (3, 1024, 256), dtype=torch.uint8, device="cuda")
+    one_row, many_rows = randn(1, 1024).bfloat16(), randn(256, 1024).bfloat16()
+    decode = kgen.load(ROOT / "specs/mla_decode.toml").mla_decode
+    query, cache = (randn(*shape, 576).to(torch.float8_e4m3fn) for shape in [(4, 1, 16), (64, 64, 1)])
+    pages, lengths = torch.arange(64).int().view(4, 16).cuda(), torch.full((4,), 1000).int().cuda()
+    plan = decode.plan(lengths)
+    return {
+        "`rope`, at a new position every time": lambda: rope(q, k, table, table, next(starts)),
+        "`channel_stats`: two launches, two results and a workspace": lambda: stats(images),
+        "`ternary_gemm`, one row": lambda: gemm(one_row, planes, scales),
+        "`ternary_gemm`, 256 rows": lambda: gemm(many_rows, planes, scales),
+        "`mla_decode`": lambda: decode(query, cache, pages, lengths),
+        "`mla_decode`, with `plan=`": lambda: decode(query, cache, pages, lengths, plan=plan),
+    }
+
+
+def prepare(folder):
+    """The calls to time, and those that compile a new kernel. They have been checked and warmed up."""
+    os.environ["TRITON_CACHE_DIR"] = os.environ["KGEN_CACHE"] = str(folder)
+    stems = (folder / f"kernel{serial}" for serial in itertools.count())
+    x, weight = randn(ROWS, COLS), randn(COLS)
+    firsts = {
+        "kgen, from text to first result": lambda: new_kgen(next(stems))(x, weight, 1e-6).cpu(),
+        "Triton, from text to first result": lambda: triton(new_triton(next(stems)), x, weight, x.clone()).cpu(),
+    }
+    for first in firsts.values():
+        torch.testing.assert_close(first(), (x * (x.square().mean(-1, keepdim=True) + 1e-6).rsqrt() * weight).cpu())
+    calls = norms(new_kgen(next(stems)), new_triton(next(stems))) | other_kernels()
+    medians(calls, repeats=2, rounds=1)
+    return calls, firsts
+
+
+def report(calls, firsts):
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n\n| Call | Time |\n|---|---|")
     for name, taken in medians(calls, CALLS, ROUNDS).items():
-        print(f"| {name} | {taken * 1e6:.1f} us |")
+        print(f"| {name} | {taken * 1e6:.1f} us |", flush=True)
     for name, taken in medians(firsts, 1, COMPILATIONS).items():
-        print(f"| {name} | {taken * 1e3:.0f} ms |")
+        print(f"| {name} | {taken * 1e3:.0f} ms |", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        report(*prepare(Path(scratch)))

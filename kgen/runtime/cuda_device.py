@@ -9,7 +9,8 @@ from kgen.device import Bytes, Launch
 from kgen.emulator.launch import checked_launch
 from kgen.errors import Finding, KgenError
 from kgen.listing.model import Listing
-from kgen.runtime.driver import LaunchConfig, call, check, cuda, gpu, launch_kernel
+from kgen.runtime.driver import call, check, cuda, gpu
+from kgen.runtime.launcher import LaunchConfig
 from kgen.tiling import Tiling
 
 GUARD_BYTES = 4096
@@ -40,7 +41,7 @@ class CudaDevice:
         return base + start
 
     def tensor_map(self, address: int, tiling: Tiling) -> bytes:
-        return self.gpu.tensor_map(address, tiling).raw
+        return self.gpu.tensor_map(address, tiling)
 
     def launch(self, listing: Listing, launch: Launch) -> None:
         if listing.vendor != "nvidia":
@@ -52,7 +53,8 @@ class CudaDevice:
         self.gpu.allow_shared(function, launch.shared_bytes)
         with self.gpu.current():
             config, handle = ctypes.byref(LaunchConfig.of(launch)), ctypes.c_void_p(int(function))
-            check(cuda.CUresult(launch_kernel()(config, handle, pointers, None)), f"launching {launch.entry}")
+            refusal = self.gpu.raw("cuLaunchKernelEx")(config, handle, pointers, None)
+            check(cuda.CUresult(refusal), f"launching {launch.entry}")
             (status,) = cuda.cuCtxSynchronize()
         if status:
             raise Finding("fault", f"{launch.entry} ended with {status.name}")

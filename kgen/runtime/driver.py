@@ -3,12 +3,10 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from kgen.device import Launch
 from kgen.errors import KgenError
-from kgen.manifest import BoundLaunch
 from kgen.tiling import MAP_BYTES, Tiling, driver_codes
 
 try:
@@ -18,7 +16,7 @@ except ImportError as error:
         "running on a GPU needs the `cuda-bindings` package", remedy="install kgen with its `cuda` extra"
     ) from error
 
-__all__ = ["CudaError", "Gpu", "LaunchConfig", "call", "check", "cuda", "gpu", "launch_kernel", "raw"]
+__all__ = ["CudaError", "Gpu", "call", "check", "cuda", "gpu"]
 
 
 class CudaError(KgenError):
@@ -34,40 +32,6 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     status, *results = function(*arguments)
     check(status, function.__name__)
     return results[0] if results else None
-
-
-class _LaunchAttribute(ctypes.Structure):
-    _fields_ = (("id", ctypes.c_uint64), ("value", ctypes.c_int * 16))
-
-
-_OVERLAP = _LaunchAttribute(cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, (1,))
-
-
-class LaunchConfig(ctypes.Structure):
-    """The driver's `CUlaunchConfig`."""
-
-    _fields_ = (
-        ("grid", ctypes.c_uint * 3),
-        ("block", ctypes.c_uint * 3),
-        ("shared_bytes", ctypes.c_uint),
-        ("stream", ctypes.c_void_p),
-        ("attributes", ctypes.c_void_p),
-        ("attribute_count", ctypes.c_uint),
-    )
-
-    @classmethod
-    def of(cls, launch: BoundLaunch | Launch) -> "LaunchConfig":
-        return cls(launch.grid, launch.block, launch.shared_bytes, None, ctypes.addressof(_OVERLAP), launch.overlaps)
-
-
-@cache
-def raw(name: str) -> Callable[..., int]:
-    """The driver's own function, which takes ctypes values. Its binding would convert every argument on each call."""
-    return ctypes.CFUNCTYPE(ctypes.c_int)(int(call(cuda.cuGetProcAddress, name.encode(), 12000, 0)))
-
-
-def launch_kernel() -> Callable[..., int]:
-    return raw("cuLaunchKernelEx")
 
 
 class Gpu:
@@ -103,20 +67,27 @@ class Gpu:
                 self._modules[ptx] = _load_module(ptx)
             return call(cuda.cuModuleGetFunction, self._modules[ptx], entry.encode())
 
-    def tensor_map(self, address: int, tiling: Tiling) -> "ctypes.Array[ctypes.c_char]":
-        room = ctypes.create_string_buffer(2 * MAP_BYTES)
-        encoded = (ctypes.c_char * MAP_BYTES).from_buffer(room, -ctypes.addressof(room) % MAP_BYTES)
-        rank, (type, swizzle, promotion) = (
-            len(tiling.box),
-            driver_codes(tiling.element, tiling.swizzle, tiling.promotion),
-        )
+    @staticmethod
+    @cache
+    def raw(name: str) -> Callable[..., int]:
+        """The driver's own function, which takes ctypes values. Its binding would convert each on every call."""
+        return ctypes.CFUNCTYPE(ctypes.c_int)(int(call(cuda.cuGetProcAddress, name.encode(), 12000, 0)))
+
+    def retry(self, attempt: Callable[[], int], doing: str) -> None:
+        """After a refusal, as when this thread is in another GPU's context. Asking first would be slower."""
+        with self.current():
+            check(cuda.CUresult(attempt()), doing)
+
+    def tensor_map(self, address: int, tiling: Tiling) -> bytes:
+        room = (ctypes.c_char * (2 * MAP_BYTES))()
+        start, rank = -ctypes.addressof(room) % MAP_BYTES, len(tiling.box)
+        type, swizzle, promotion = driver_codes(tiling.element, tiling.swizzle, tiling.promotion)
         wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
         shape = wide(*tiling.sizes), wide(*tiling.strides), narrow(*tiling.box), narrow(*[1] * rank)
-        with self.current():
-            encode = raw("cuTensorMapEncodeTiled")
-            status = encode(encoded, type, rank, ctypes.c_void_p(address), *shape, 0, swizzle, promotion, 0)
-        check(cuda.CUresult(status), "encoding a tensor map")
-        return encoded
+        arguments = ctypes.byref(room, start), type, rank, ctypes.c_void_p(address), *shape, 0, swizzle, promotion, 0
+        if (encode := partial(self.raw("cuTensorMapEncodeTiled"), *arguments))():
+            self.retry(encode, "encoding a tensor map")
+        return room.raw[start : start + MAP_BYTES]
 
     def allow_shared(self, function: Any, size: int) -> None:
         """A kernel gets much dynamic shared memory only if it has asked."""

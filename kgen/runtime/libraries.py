@@ -1,53 +1,61 @@
 """What kgen needs of each array library. None is imported until the caller has handed over one of its arrays."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, Protocol
 
 import numpy as np
 
-from kgen.dtypes import DTYPES
+from kgen.dtypes import DTYPES, NUMPY_NAMES
 
 CPU = -1
+Allocator = Callable[[tuple[int, ...]], Callable[[], Any]]  # Given a shape, it returns what makes such arrays.
 
 
 class Library(Protocol):
     name: str
-    array_type: type
+    array_type: Any
 
-    def describe(self, arrays: list[Any]) -> tuple[Any, ...] | None:
-        """All that a call's checks depend on, read as fast as can be. `None` if they must be made every time."""
+    def recogniser(self, arrays: Sequence[Any], exactly: bool) -> Callable[..., bool]:
+        """A fast test that other arrays have these types, ranks and devices; or `exactly` these shapes and strides too.
 
-    def recogniser(self, arrays: list[Any]) -> Callable[[list[Any]], bool]:
-        """A faster test that other arrays would be described alike. It may say no when they would."""
+        It covers all that `refusal` reads of an array.
+        """
+
+    def watcher(self, arrays: Sequence[Any]) -> Callable[[], Any]:
+        """A fast test for whatever else could have such arrays refused, or need a call to be recorded."""
 
     def is_tracing(self) -> bool:
         """Whether operations are being recorded, perhaps on arrays that have no data."""
 
-    def dtype(self, name: str) -> Any:
-        """The library's own object for one of kgen's types."""
+    def has_type(self, array: Any, dtype: str) -> bool: ...
 
     def device(self, array: Any) -> int:
         """A CUDA device's number, or `CPU`."""
 
     def address(self, array: Any) -> int: ...
 
-    def is_contiguous(self, array: Any) -> bool: ...
+    def is_packed(self, array: Any) -> bool:
+        """Whether its strides are row-major, with no gaps."""
+
+    def is_contiguous(self, array: Any) -> bool:
+        """Whether its memory holds its values, in that order."""
 
     def byte_strides(self, array: Any) -> tuple[int, ...]: ...
 
     def refusal(self, array: Any, written: bool) -> str:
         """Why a kernel may not use this array, if it may not."""
 
-    def allocator(self, shape: tuple[int, ...], dtype: Any, device: int) -> Callable[[], Any]: ...
+    def allocator(self, dtype: str, device: int) -> Allocator: ...
 
     def assign(self, destination: Any, source: Any) -> None: ...
 
-    def stream(self, device: int) -> int:
-        """The caller's current stream."""
+    def streams(self, device: int) -> Callable[[], int]:
+        """What gives the caller's current stream."""
 
-    def mark_written(self, arrays: list[Any]) -> None: ...
+    def mark_written(self, arrays: Sequence[Any]) -> None: ...
 
     def release(self, scratch: Any, device: int) -> None:
         """The launches that use `scratch` are queued, and it is about to be dropped."""
@@ -59,39 +67,30 @@ class Torch:
     def __init__(self) -> None:
         self._torch = torch = importlib.import_module("torch")
         self.array_type: Any = torch.Tensor
-        self.address = torch.Tensor.data_ptr
-        self.stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+        self.address, self.is_packed = torch.Tensor.data_ptr, torch.Tensor.is_contiguous
         self.mark_written = torch._C._increment_version  # Autograd may have saved one of them.
-        self._is_grad_enabled, self._forward_ad = torch.is_grad_enabled, torch.autograd.forward_ad
         self.is_tracing = torch._C._len_torch_dispatch_stack  # PyTorch's tracers are dispatch modes, but for the next.
-        self._jit_is_tracing = torch._C._is_tracing
+        self._jit_is_tracing, self._forward_ad = torch._C._is_tracing, torch.autograd.forward_ad
+        self._guards = torch._C._dynamo.guards
 
-    def describe(self, arrays: list[Any]) -> tuple[Any, ...] | None:
-        if self._is_watched():
-            return None
-        facts = [(type(a), a.shape, a.dtype, a.device, a.is_contiguous(), a.is_neg(), a.requires_grad) for a in arrays]
-        return self._is_grad_enabled(), *facts
-
-    def recogniser(self, arrays: list[Any]) -> Callable[[list[Any]], bool]:
+    def recogniser(self, arrays: Sequence[Any], exactly: bool) -> Callable[..., bool]:
         # Dynamo's own test, in C++, of types, dispatch keys, devices, shapes, strides and `requires_grad`.
-        sizes, strides = [list(a.shape) for a in arrays], [list(a.stride()) for a in arrays]
-        guards = self._torch._C._dynamo.guards.TensorGuards(
-            *arrays, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
-        )
-        count, needs_grad = len(arrays), any(a.requires_grad for a in arrays)
-        return lambda others: (
-            len(others) == count
-            and guards.check(*others)
-            and not (needs_grad and self._is_grad_enabled())
-            and not self._is_watched()
+        sizes = [[*array.shape] if exactly else [None] * array.ndim for array in arrays]
+        strides = [[*array.stride()] for array in arrays] if exactly else sizes
+        guards = self._guards.TensorGuards(*arrays, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
+        check: Callable[..., bool] = guards.check
+        return check
+
+    def watcher(self, arrays: Sequence[Any]) -> Callable[[], Any]:
+        # A tracer or a kind of differentiation that is under way does not show on a tensor.
+        is_tracing, jit_is_tracing, forward_ad = self.is_tracing, self._jit_is_tracing, self._forward_ad
+        needs_grad, is_grad_enabled = any(array.requires_grad for array in arrays), self._torch.is_grad_enabled
+        return lambda: (
+            is_tracing() or jit_is_tracing() or forward_ad._current_level >= 0 or (needs_grad and is_grad_enabled())
         )
 
-    def _is_watched(self) -> bool:
-        """By a tracer, or by forward-mode differentiation. Neither shows on a tensor."""
-        return bool(self.is_tracing() or self._jit_is_tracing() or self._forward_ad._current_level >= 0)
-
-    def dtype(self, name: str) -> Any:
-        return getattr(self._torch, DTYPES[name].name)
+    def has_type(self, array: Any, dtype: str) -> bool:
+        return array.dtype is getattr(self._torch, NUMPY_NAMES[dtype])
 
     def device(self, array: Any) -> int:
         return int(array.get_device()) if array.is_cuda else CPU
@@ -117,11 +116,22 @@ class Torch:
             return f"is a {type(array).__name__}, whose data a kernel cannot reach; expected a plain tensor"
         return ""
 
-    def allocator(self, shape: tuple[int, ...], dtype: Any, device: int) -> Callable[[], Any]:
-        place = self._torch.device("cpu" if device == CPU else f"cuda:{device}")
-        strides = self._torch.empty(shape, device="meta").stride()
-        empty = self._torch.empty_strided  # It reads its arguments faster than `empty` does.
-        return lambda: empty(shape, strides, dtype=dtype, device=place)
+    def allocator(self, dtype: str, device: int) -> Allocator:
+        torch, element = self._torch, getattr(self._torch, NUMPY_NAMES[dtype])
+        if device == CPU:
+            return lambda shape: partial(torch.empty, shape, dtype=element, device="cpu")
+        # Inductor's own way takes half the time, but knows only the current device.
+        current_device, empty_here = torch._C._cuda_getDevice, self._guards._empty_strided_cuda
+
+        def allocate(shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+            if current_device() == device:
+                return empty_here(shape, strides, element)
+            return torch.empty(shape, dtype=element, device=f"cuda:{device}")
+
+        return lambda shape: partial(allocate, shape, _strides(shape))
+
+    def streams(self, device: int) -> Callable[[], int]:
+        return int if device == CPU else partial(self._torch._C._cuda_getCurrentRawStream, device)
 
     def assign(self, destination: Any, source: Any) -> None:
         destination.copy_(source)
@@ -130,59 +140,83 @@ class Torch:
         pass
 
 
+def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent or 1
+    return tuple(strides[::-1])
+
+
 class _LikeNumPy:
-    def recogniser(self, arrays: list[Any]) -> Callable[[list[Any]], bool]:
-        return lambda others: False
+    _checked: str  # The attribute, besides the type, that decides whether an array can be used.
+
+    def recogniser(self, arrays: Sequence[Any], exactly: bool) -> Callable[..., bool]:
+        describe = attrgetter("__class__", "dtype", self._checked, *(("shape", "strides") if exactly else ("ndim",)))
+        wanted = [*map(describe, arrays)]
+
+        def recognises(*others: Any) -> bool:
+            try:
+                return [*map(describe, others)] == wanted
+            except AttributeError:
+                return False
+
+        return recognises
+
+    def watcher(self, arrays: Sequence[Any]) -> Callable[[], Any]:
+        return bool
 
     def is_tracing(self) -> bool:
         return False
 
-    def mark_written(self, arrays: list[Any]) -> None:
+    def mark_written(self, arrays: Sequence[Any]) -> None:
         pass
 
-    def dtype(self, name: str) -> Any:
-        return DTYPES[name]
+    def has_type(self, array: Any, dtype: str) -> bool:
+        return bool(array.dtype.isnative and array.dtype.name == NUMPY_NAMES[dtype])
 
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)
+
+    is_packed = is_contiguous
 
     def byte_strides(self, array: Any) -> tuple[int, ...]:
         return tuple(array.strides)
 
 
 class CuPy(_LikeNumPy):
-    name = "CuPy"
+    name, _checked = "CuPy", "data.device_id"
 
     def __init__(self) -> None:
         self._cupy = importlib.import_module("cupy")
-        self.array_type: type = self._cupy.ndarray
+        self.array_type = self._cupy.ndarray
+        self.address = attrgetter("data.ptr")
         self._captured: list[Any] = []
-
-    def describe(self, arrays: list[Any]) -> tuple[Any, ...] | None:
-        return tuple([(type(a), a.shape, a.dtype, a.data.device_id, a.flags.c_contiguous) for a in arrays])
 
     def device(self, array: Any) -> int:
         return int(array.device.id)
 
-    def address(self, array: Any) -> int:
-        return int(array.data.ptr)
-
     def refusal(self, array: Any, written: bool) -> str:
         return ""
 
-    def allocator(self, shape: tuple[int, ...], dtype: Any, device: int) -> Callable[[], Any]:
-        def allocate() -> Any:
-            with self._cupy.cuda.Device(device):
-                return self._cupy.empty(shape, dtype)
+    def allocator(self, dtype: str, device: int) -> Allocator:
+        cupy, element = self._cupy, DTYPES[dtype]
 
-        return allocate
+        def allocate(shape: tuple[int, ...]) -> Any:
+            if cupy.cuda.runtime.getDevice() == device:
+                return cupy.ndarray(shape, element)
+            with cupy.cuda.Device(device):
+                return cupy.ndarray(shape, element)
+
+        return lambda shape: partial(allocate, shape)
 
     def assign(self, destination: Any, source: Any) -> None:
         with destination.device:
             destination[...] = source
 
-    def stream(self, device: int) -> int:
-        return int(self._cupy.cuda.get_current_stream(device).ptr)
+    def streams(self, device: int) -> Callable[[], int]:
+        current = self._cupy.cuda.get_current_stream
+        return lambda: current(device).ptr
 
     def release(self, scratch: Any, device: int) -> None:
         # CuPy's pool knows nothing of graphs, and would hand out memory that each replay writes to.
@@ -191,11 +225,8 @@ class CuPy(_LikeNumPy):
 
 
 class NumPy(_LikeNumPy):
-    name = "NumPy"
-    array_type: type = np.ndarray
-
-    def describe(self, arrays: list[Any]) -> tuple[Any, ...] | None:
-        return tuple([(type(a), a.shape, a.dtype, a.flags.c_contiguous, a.flags.writeable) for a in arrays])
+    name, _checked = "NumPy", "flags.writeable"
+    array_type: Any = np.ndarray
 
     def device(self, array: Any) -> int:
         return CPU
@@ -206,14 +237,14 @@ class NumPy(_LikeNumPy):
     def refusal(self, array: Any, written: bool) -> str:
         return "is read-only" if written and not array.flags.writeable else ""
 
-    def allocator(self, shape: tuple[int, ...], dtype: Any, device: int) -> Callable[[], Any]:
-        return partial(np.zeros, shape, dtype)
+    def allocator(self, dtype: str, device: int) -> Allocator:
+        return lambda shape: partial(np.zeros, shape, DTYPES[dtype])
 
     def assign(self, destination: Any, source: Any) -> None:
         destination[...] = source
 
-    def stream(self, device: int) -> int:
-        return 0
+    def streams(self, device: int) -> Callable[[], int]:
+        return int
 
     def release(self, scratch: Any, device: int) -> None:
         pass

@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 
-from kgen.dtypes import is_float
-from kgen.runtime.binding import Binding
+from kgen.dtypes import NUMPY_NAMES, is_float
+from kgen.runtime.binding import Shape
+from kgen.runtime.parameters import Arguments
 from kgen.runtime.tracing import BY_HANDLE
+from kgen.spec.signature import Signature
 
 # Each operation, with the names of its values. A graph may outlive what `kgen.load` returned.
 _IN_GRAPHS: dict[str, tuple[Any, list[str]]] = {}
@@ -22,13 +24,14 @@ def call_by_handle(handle: str, /, *arguments: Any, **keywords: Any) -> Any:
     return BY_HANDLE[handle](*arguments, **keywords)
 
 
-def record(operation: Any, binding: Binding, arrays: dict[str, Any], scalars: list[Any]) -> Any:
-    signature = binding.kernel.signature
+def record(operation: Any, signature: Signature, given: Arguments, sizes: Shape, shapes: tuple[Shape, ...]) -> Any:
+    arrays = dict(given.arrays)
     device = next(iter(arrays.values())).device
-    for name, (shape, dtype) in binding.shapes.items():
+    for name, shape in zip(operation.parameters.arrays, shapes, strict=True):
         if name not in arrays:
+            dtype = getattr(torch, NUMPY_NAMES[signature.arrays[name].dtype])
             arrays[name] = torch.empty(shape, dtype=dtype, device=device)
-    values = arrays | binding.sizes | dict(zip(signature.scalars, scalars, strict=True))
+    values = arrays | dict(zip((*signature.sizes, *signature.scalars), (*sizes, *given.scalars), strict=True))
     floats = [name for name, scalar in signature.scalars.items() if is_float(scalar.dtype)]
     groups = (  # The names in each of the operator's lists.
         [name for name in signature.arrays if name not in signature.outputs],

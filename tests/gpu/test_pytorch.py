@@ -154,30 +154,31 @@ def test_a_detached_call_in_a_graph_that_trains():
 
 
 def test_forward_mode_gradients_are_refused():
-    x = ops.silu(randn(8))
+    x = ops.silu(ops.silu(ops.silu(randn(8))))
     with torch.autograd.forward_ad.dual_level(), pytest.raises(kgen.ArgumentError, match="`x` has a forward-mode"):
         ops.silu(torch.autograd.forward_ad.make_dual(x, x))
 
 
 def test_autograd_notices_that_a_saved_tensor_was_overwritten():
-    x = randn(8)
-    loss = (randn(8).requires_grad_() * x).sum()
-    ops.silu(randn(8), out=x)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
+    for x in randn(8), randn(8), randn(8), randn(16)[::2]:
+        loss = (randn(8).requires_grad_() * x).sum()
+        ops.silu(randn(8), out=x)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
 
 
 @pytest.mark.parametrize("view", [torch.t, torch._neg_view, lambda x: x[:4], lambda x: x.view(2, 4, 8)])
 def test_a_call_is_not_mistaken_for_the_one_before(view):
     x = randn(8, 8)
-    ops.softmax(x)
+    for _ in range(3):
+        ops.softmax(x)
     torch.testing.assert_close(ops.softmax(view(x)), view(x).softmax(-1))
 
 
 def test_a_tracer_sees_a_call_like_the_one_before():
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    x, other = ops.silu(randn(8)), randn(8)
+    x, other = ops.silu(ops.silu(ops.silu(randn(8)))), randn(8)
     same(make_fx(lambda x: ops.silu(x))(x)(other), ops.silu(other))
     with pytest.raises(kgen.ArgumentError, match="would leave the kernel out"):
         torch.jit.trace(lambda x: ops.silu(x), x)

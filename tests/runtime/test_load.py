@@ -126,11 +126,65 @@ def test_no_batch_where_rows_are_not_alone_and_alike(load, compute, others, outp
 
 def test_a_call_like_an_earlier_one_is_still_checked():
     x = randn(80)
-    ops.silu(x[:40], out=x[40:])
+    for _ in range(3):
+        ops.silu(x[:40], out=x[40:])
     wanted = ops.silu(x[:40].copy())
     np.testing.assert_array_equal(ops.silu(x[:40], out=x[39:79]), wanted)
     with pytest.raises(kgen.ArgumentError, match="read-only"):
         ops.silu(x[:40], out=np.broadcast_to(x[40:], 40))
+
+
+def test_calls_of_many_forms_in_turn(load):
+    f = load("""
+        [kernel.f]
+        inputs = { x = "f32[m]", by = "f32 = 2", shift = "i32 = 0" }
+        outputs = { y = "f32[n]", z = "f32[n]" }
+        compute = "y = x[n + shift] * by\\nz = -y"
+    """).f
+    x, (y, z) = np.arange(9, dtype=np.float32), randn(2, 3)
+    calls = [
+        (lambda: f(x, n=3), [0, 2, 4]),
+        (lambda: f(x, n=np.int8(2)), [0, 2]),
+        (lambda: f(x[1:], n=2), [2, 4]),
+        (lambda: f(x[::2], n=2), [0, 4]),
+        (lambda: f(x, n=2, out=None), [0, 2]),
+        (lambda: f(x, n=3, out=(y, z)), [0, 2, 4]),
+        (lambda: f(x, shift=1, out=[y, z]), [2, 4, 6]),
+        (lambda: f(x, by=3, out=[y, z]), [0, 3, 6]),
+        (lambda: f(x, 1.0, 2, n=1), [2]),
+        (lambda: f(x, np.float32(0.5), np.int64(6), n=1), [3]),
+    ]
+    for call, wanted in [*calls, *(each for each in calls for _ in range(3))]:
+        np.testing.assert_array_equal(call(), [wanted, np.negative(wanted)])
+    for wrong, message in [
+        (lambda: f(x, 1.0, 9, n=1), "reaches outside `x`"),
+        (lambda: f(x, 1.0, 2**32, n=1), "expected an integer"),
+        (lambda: f(x, "1", 2, n=1), "expected a number"),
+        (lambda: f(x, n=-1), "expected an integer"),
+        (lambda: f(x, n=2, out=(y, z)), "n = 2 from the call"),
+        (lambda: f(x, n=3, out=(y,)), "`out` has 1 arrays"),
+        (lambda: f(x, n=3, out=(y, y)), "share memory"),
+        (lambda: f(x.astype(">f4"), n=3), "has dtype >f4"),
+    ]:
+        with pytest.raises(kgen.ArgumentError, match=message):
+            wrong()
+
+
+def test_an_alignment_beyond_16_bytes_is_checked_on_every_call(load, tmp_path):
+    (tmp_path / "fill.j2").write_text("@kernel(threads=1)\ndef {{ name }}({{ params }}):\n    y[0] = 1")
+    fill = load("""
+        [kernel.fill]
+        inputs = {}
+        outputs = { y = "f32[1]" }
+        compute = "y = 1"
+        template = { file = "fill.j2", grid = [1], block = [1], requires = ["y % 64 == 0"] }
+    """).fill
+    room = randn(32)
+    start = -room.ctypes.data % 64 // 4
+    for _ in range(3):
+        assert fill(out=room[start : start + 1]) == 1
+    with pytest.raises(kgen.ArgumentError, match="y % 64 == 0"):
+        fill(out=room[start + 4 : start + 5])
 
 
 Q = randn(1, 2, 4, 8)
@@ -168,8 +222,9 @@ WRONG = {
 @pytest.mark.parametrize("message", WRONG)
 def test_a_wrong_call_is_refused_before_anything_changes(message):
     before = Q.copy()
-    with pytest.raises(kgen.ArgumentError, match=message):
-        WRONG[message]()
+    for _ in range(3):  # The first may leave a shortcut behind.
+        with pytest.raises(kgen.ArgumentError, match=message):
+            WRONG[message]()
     np.testing.assert_array_equal(Q, before)
 
 

@@ -1,0 +1,129 @@
+"""Decides what `manifest.schedule` does, fast enough for a call's sizes to be new every time."""
+
+import math
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from kgen import manifest
+from kgen.errors import ArgumentError, KgenError
+from kgen.formula import Formulas, function_of, names_in, period_of
+
+COMPILING = threading.RLock()  # Python 3.11's `ast` can fail when two threads use it at once.
+
+
+def formulas_of(launch: manifest.Launch, passed: Collection[str]) -> Formulas:
+    """Its grid, block and shared bytes; its parameters that are not `passed` by name; and each map's dimensions."""
+    geometry = (*[*launch.grid, "1", "1"][:3], *[*launch.block, "1", "1"][:3], launch.shared_bytes)
+    computed = tuple(each.value for each in launch.parameters if each.value not in passed)
+    return (
+        geometry,
+        computed,
+        *((tuple(each.map.sizes), tuple(each.map.strides)) for each in launch.parameters if each.map),
+    )
+
+
+@dataclass(eq=False)
+class Choice:
+    """A launch that may be chosen."""
+
+    launch: manifest.Launch
+    numbers: Callable[..., Any]  # The values of `formulas_of`, or something false if it has no threads.
+
+
+class _Variant:
+    """Its formulas are compiled when a call first gets as far as it."""
+
+    def __init__(self, variant: manifest.Variant, known: tuple[str, ...], passed: Collection[str]) -> None:
+        self._variant, self._known, self._passed = variant, known, {*passed, *variant.workspace}
+        self.workspace = tuple(variant.workspace)
+
+    @cached_property
+    def fits(self) -> Callable[..., Any]:
+        """If it is the one, this returns what it defines, and its workspaces' bytes."""
+        variant = self._variant
+        results = tuple(variant.define), tuple(variant.workspace.values())
+        with COMPILING:
+            return function_of(self._known, (*variant.define.items(),), (*variant.requires, *variant.prefers), results)
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        known = (*self._known, *self._variant.define)
+        with COMPILING:
+            return [
+                Choice(launch, function_of(known, (), (*launch.grid, *launch.block), formulas_of(launch, self._passed)))
+                for launch in self._variant.launches
+            ]
+
+
+class Chooser:
+    """A call gives it the values of `known`: its sizes, then its arrays' addresses, then its scalars."""
+
+    def __init__(self, kernel: manifest.Kernel, sizes: Sequence[str], arrays: Sequence[str], scalars: Sequence[str]):
+        self._kernel, self.known = kernel, (*sizes, *arrays, *scalars)
+        passed = {*arrays, *scalars, *kernel.workspace}
+        self._stages = [[_Variant(each, self.known, passed) for each in stage.variants] for stage in kernel.stages]
+        tests = tuple(requirement.test for requirement in kernel.requires)
+        self._allows = function_of(self.known, (), tests, (tuple(kernel.workspace.values()),))
+
+        read = {(formula, name) for formula in set(_deciding(kernel, passed)) for name in names_in(formula)}
+        period = math.lcm(*(period_of(formula, name) for formula, name in read if name in arrays))
+        # Calls of the same sizes are scheduled alike if they agree in these bits of each address, and in these scalars.
+        self.address_mask = period - 1 if period.bit_count() == 1 else -1
+        self.steering = [scalar for scalar in scalars if any(name == scalar for _, name in read)]
+        self._free = set(scalars) - set(self.steering)
+
+    def choose(self, known: Sequence[Any]) -> tuple[dict[str, int], list[Choice], list[Any]]:
+        """Each workspace's bytes, the launches, and the numbers of each."""
+        with suppress(ZeroDivisionError):
+            if chosen := self._choose(known):
+                return chosen
+        self.schedule(known)  # It says what is wrong.
+        raise AssertionError("the manifest has a schedule that was not found")
+
+    def schedule(self, known: Sequence[Any]) -> manifest.Schedule:
+        """The same, the slow way."""
+        # Scalars that steer nothing stay names, so that the schedule serves any of their values.
+        values = {name: value for name, value in zip(self.known, known, strict=True) if name not in self._free}
+        try:
+            with COMPILING:
+                manifest.check_requirements(self._kernel, values)
+                return manifest.schedule(self._kernel, values)
+        except KgenError as error:
+            raise ArgumentError(error.problem) from None
+
+    def _choose(self, known: Sequence[Any]) -> tuple[dict[str, int], list[Choice], list[Any]] | None:
+        if not (allowed := self._allows(*known)):
+            return None
+        workspace, choices, numbers = dict(zip(self._kernel.workspace, allowed[0], strict=True)), [], []
+        for stage in self._stages:
+            for variant in stage:
+                if fitting := variant.fits(*known):
+                    break
+            else:
+                return None
+            defined, sizes = fitting
+            workspace.update(zip(variant.workspace, sizes, strict=True))
+            for choice in variant.choices:
+                if found := choice.numbers(*known, *defined):
+                    choices.append(choice)
+                    numbers.append(found)
+        return workspace, choices, numbers
+
+
+def _deciding(kernel: manifest.Kernel, passed: Collection[str]) -> Iterator[str]:
+    """The formulas that decide whether and how a call is launched."""
+    yield from (requirement.test for requirement in kernel.requires)
+    yield from kernel.workspace.values()
+    for variant in (variant for stage in kernel.stages for variant in stage.variants):
+        yield from (*variant.requires, *variant.prefers, *variant.define.values(), *variant.workspace.values())
+        for launch in variant.launches:
+            yield from _flattened(formulas_of(launch, passed))
+
+
+def _flattened(formulas: Formulas) -> Iterator[str]:
+    for member in formulas:
+        yield from (member,) if isinstance(member, str) else _flattened(member)
