@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, TypeVar
 
-from kgen.errors import suggest
+from kgen.errors import Mistake, suggest
 from kgen.lang import convert, operators, values
 from kgen.lang.ir import Builder
-from kgen.lang.values import Mistake, Number, Record, Value, describe, expect
+from kgen.lang.values import Number, Record, Value, describe, expect
 
 MAX_UNROLL = 4096
 

@@ -5,8 +5,9 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from kgen.errors import Mistake
 from kgen.lang.ir import Builder
-from kgen.lang.values import BOOL, F32, I32, Mistake, Number, Pointer, Value, describe, is_literal
+from kgen.lang.values import BOOL, F32, I32, Number, Pointer, Value, describe, is_literal
 
 # Significant bits, and the exponents of the least normal and the greatest number.
 _FLOAT_FORMATS = {"f16": (11, -14, 15), "bf16": (8, -126, 127), "f32": (24, -126, 127)}

@@ -6,23 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from kgen.errors import KgenError, suggest
+from kgen.errors import KgenError, Mistake, suggest
 from kgen.lang import convert, memory, operators
 from kgen.lang.builtins import Builtin, count_of, items_of, one_of, type_of
 from kgen.lang.ir import Builder
 from kgen.lang.render import Source
 from kgen.lang.scope import Function, Join, Scope, Unsettled
-from kgen.lang.values import (
-    ADDRESS_SPACES,
-    Mistake,
-    Number,
-    Pointer,
-    Record,
-    Value,
-    describe,
-    expect,
-    is_literal,
-)
+from kgen.lang.values import ADDRESS_SPACES, Number, Pointer, Record, Value, describe, expect, is_literal
 
 _NODES = {f"_{node.__name__}": node for node in (*ast.expr.__subclasses__(), *ast.stmt.__subclasses__())}
 _CONSTANTS = int | float | str | None

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import count
 
-from kgen.errors import Place
-from kgen.lang.values import Mistake, Type, Value
+from kgen.errors import Mistake, Place
+from kgen.lang.values import Type, Value
 from kgen.targets import Target
 
 MAX_INSTRUCTIONS = 200_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kgen.early_start import WAIT
-from kgen.errors import KgenError, Place
+from kgen.errors import KgenError, Mistake, Place
 from kgen.lang import machine, memory
 from kgen.lang.builtins import BUILTINS, builtin, count_of, one_of
 from kgen.lang.expressions import PointerMaker
@@ -13,7 +13,7 @@ from kgen.lang.ir import Builder, KernelIR
 from kgen.lang.render import Source
 from kgen.lang.scope import Function, Scope
 from kgen.lang.statements import Interpreter
-from kgen.lang.values import ADDRESS_SPACES, NUMBERS, Mistake, Number, Pointer, Value, expect
+from kgen.lang.values import ADDRESS_SPACES, NUMBERS, Number, Pointer, Value, expect
 from kgen.targets import MAX_THREADS, Target
 from kgen.tiling import MAP_ALIGNMENT, MAP_BYTES
 

@@ -5,11 +5,12 @@ import string
 from dataclasses import dataclass, field
 from typing import Any
 
+from kgen.errors import Mistake
 from kgen.lang.builtins import builtin, count_of, name_of
 from kgen.lang.convert import as_value, unify
 from kgen.lang.ir import Builder
 from kgen.lang.memory import element_at, load, store
-from kgen.lang.values import Mistake, Number, Pointer, Type, Value, describe, expect
+from kgen.lang.values import Number, Pointer, Type, Value, describe, expect
 
 _VENDOR_PREFIXES = {"llvm.nvvm.": "nvidia", "llvm.amdgcn.": "amd"}
 _PTX_CONSTRAINTS = {

@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from kgen.errors import Mistake
 from kgen.lang.builtins import builtin, count_of, name_of, one_of, type_of
 from kgen.lang.convert import as_value, constant, convert, unify
 from kgen.lang.ir import Builder
 from kgen.lang.operators import offset
-from kgen.lang.values import ADDRESS_SPACES, Mistake, Number, Pointer, Value, expect, is_literal
+from kgen.lang.values import ADDRESS_SPACES, Number, Pointer, Value, expect, is_literal
 
 WIDEST_ACCESS = 16
 MAX_STATIC_SHARED_BYTES = {"nvidia": 48 * 1024, "amd": 64 * 1024}

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from kgen.errors import Mistake
 from kgen.lang.convert import as_value, convert, unify
 from kgen.lang.ir import Builder
-from kgen.lang.values import BOOL, I64, Mistake, Pointer, Value, describe, is_literal
+from kgen.lang.values import BOOL, I64, Pointer, Value, describe, is_literal
 
 MAX_LITERAL_BITS = 4096
 

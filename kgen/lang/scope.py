@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kgen.errors import Mistake
 from kgen.lang.convert import as_value, common_type, constant
 from kgen.lang.ir import Builder, Phi
-from kgen.lang.values import Mistake, Number, Type, Value, describe, expect, is_literal
+from kgen.lang.values import Number, Type, Value, describe, expect, is_literal
 
 
 @dataclass(eq=False)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from kgen.errors import suggest
+from kgen.errors import Mistake, suggest
 from kgen.lang import convert, memory, operators
 from kgen.lang.builtins import Range, items_of
 from kgen.lang.expressions import Expressions
 from kgen.lang.ir import Builder
 from kgen.lang.render import Source
 from kgen.lang.scope import Carried, Function, Join, Scope, Unsettled
-from kgen.lang.values import Mistake, Value, expect, is_literal
+from kgen.lang.values import Value, expect, is_literal
 
 MAX_CALL_DEPTH = 40
 MAX_STATEMENTS = 1_000_000

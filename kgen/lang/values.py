@@ -5,19 +5,13 @@ only while it is compiled.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from types import UnionType
 from typing import Any, Literal
 
+from kgen.errors import Mistake
+
 ADDRESS_SPACES = {"global": 1, "shared": 3, "constant": 4}
-
-
-class Mistake(Exception):
-    """A fault in kernel source. The interpreter adds the place."""
-
-    def __init__(self, problem: str, remedy: str = "") -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.remedy = remedy
 
 
 @dataclass(frozen=True)
@@ -30,11 +24,11 @@ class Number:
     llvm_element: str
     width: int = 1
 
-    @property
+    @cached_property
     def llvm(self) -> str:
         return self.llvm_element if self.width == 1 else f"<{self.width} x {self.llvm_element}>"
 
-    @property
+    @cached_property
     def element(self) -> "Number":
         return self.times(1)
 
@@ -47,7 +41,7 @@ class Number:
         return max(self.bits // 8, 1) * self.width
 
     def times(self, width: int) -> "Number":
-        return self if width == self.width else replace(self, width=width)
+        return self if width == self.width else _widened(self.name, width)
 
     def __str__(self) -> str:
         return self.name if self.width == 1 else f"{self.name}[{self.width}]"
@@ -75,7 +69,7 @@ class Pointer:
 Type = Number | Pointer
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # Never changed; but a frozen one takes twice as long to make.
 class Value:
     type: Type
     name: str  # An LLVM register or constant.
@@ -117,8 +111,13 @@ NUMBERS = {
 BOOL, F32, I32, I64 = (NUMBERS[name] for name in ("bool", "f32", "i32", "i64"))
 
 
+@cache
+def _widened(name: str, width: int) -> Number:
+    return NUMBERS[name] if width == 1 else replace(NUMBERS[name], width=width)
+
+
 def is_literal(value: Any) -> bool:
-    return isinstance(value, int | float)
+    return isinstance(value, (int, float))
 
 
 def describe(value: Any) -> str:
