@@ -21,7 +21,7 @@ class Library(Protocol):
     def recogniser(self, arrays: Sequence[Any], exactly: bool) -> Callable[..., bool]:
         """A fast test that other arrays have these types, ranks and devices; or `exactly` these shapes and strides too.
 
-        It covers all that `refusal` reads of an array.
+        It covers all that `refusal` reads of an array. It may say no if two of them are the same object.
         """
 
     def watcher(self, arrays: Sequence[Any]) -> Callable[[], Any]:

@@ -63,6 +63,7 @@ class Operation(Traceable):
         self.parameters = Parameters(name, self._signature)
         self._runners: dict[tuple[str, int], Runner] = {}
         self._shortcuts: list[Shortcut] = []
+        self._latest: Shortcut = lambda arguments, keywords: None  # Most calls are like the one before.
 
     def __repr__(self) -> str:
         return str(self.parameters)
@@ -72,8 +73,11 @@ class Operation(Traceable):
         if dynamo_is_tracing():
             return self.traced(arguments, keywords)
         try:
+            if (results := self._latest(arguments, keywords)) is not None:
+                return results
             for shortcut in self._shortcuts:
-                if (results := shortcut(arguments, keywords)) is not None:
+                if shortcut is not self._latest and (results := shortcut(arguments, keywords)) is not None:
+                    self._latest = shortcut
                     return results
             return self._check_and_run(self.parameters.sort(arguments, keywords))
         except ArgumentError as error:
@@ -94,7 +98,7 @@ class Operation(Traceable):
         with COMPILING:
             names, runner = self.parameters.arrays, self._runner(kernel, device)
             call = Call(kernel.signature, names, len(arrays), binding, library, device, runner)
-            if shortcut := shortcut_to(call, self.parameters, given.form, arrays):
+            if shortcut := shortcut_to(call, self.parameters, given.form, given.arrays):
                 self._shortcuts = [shortcut, *self._shortcuts[: MAX_SHORTCUTS - 1]]
         return call.run(arrays, given.scalars, sizes)
 

@@ -1,6 +1,6 @@
 """Writes a Python function for one form of call. General code takes twice as long to make the same checks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType
@@ -15,11 +15,11 @@ from kgen.runtime.parameters import Form, Parameters
 Shortcut = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
-def shortcut_to(call: Call, parameters: Parameters, form: Form, arrays: Sequence[Any]) -> Shortcut | None:
+def shortcut_to(call: Call, parameters: Parameters, form: Form, arrays: Mapping[str, Any]) -> Shortcut | None:
     """For calls like this one, which has passed every check. `None` if those must be made every time."""
     library, signature = call.library, call.signature
-    is_watched = library.watcher(arrays)
-    if is_watched() or any(library.is_contiguous(array) != library.is_packed(array) for array in arrays):
+    is_watched = library.watcher([*arrays.values()])
+    if is_watched() or any(library.is_contiguous(array) != library.is_packed(array) for array in arrays.values()):
         return None
     sizes = [name for name in signature.sizes if name in form.keywords]
     numbers = {name: parameters.numbers[name] for name in (*signature.scalars, *sizes)}
@@ -40,7 +40,7 @@ def shortcut_to(call: Call, parameters: Parameters, form: Form, arrays: Sequence
     namespace: dict[str, Any] = {
         "latest": None,  # The layout that the next call most likely has.
         "is_watched": is_watched,
-        "is_alike": library.recogniser(arrays, exactly=False),
+        **{f"{name}_fits": library.recogniser([array], exactly=False) for name, array in arrays.items()},
         **{name: getattr(library, name) for name in ("recogniser", "is_packed", "address", "mark_written")},
         **{name: getattr(call, name) for name in ("layouts", "lay_out", "prepare", "run", "stream")},
         **{f"{name}_checked": number.checked for name, number in numbers.items()},

@@ -175,6 +175,14 @@ def test_a_call_is_not_mistaken_for_the_one_before(view):
     torch.testing.assert_close(ops.softmax(view(x)), view(x).softmax(-1))
 
 
+def test_only_the_first_call_of_a_form_is_checked_in_full(monkeypatch):
+    silu_mul, x = load("specs/transformer.toml").silu_mul, randn(8)
+    silu_mul(x, x.clone())
+    monkeypatch.setattr(silu_mul, "_check_and_run", None)
+    for gate, up in 2 * [(x, x), (x, x), (x[1:], x[:-1]), (x[::2], x[:4])]:
+        torch.testing.assert_close(silu_mul(gate, up), torch.nn.functional.silu(gate) * up)
+
+
 def test_a_tracer_sees_a_call_like_the_one_before():
     from torch.fx.experimental.proxy_tensor import make_fx
 
