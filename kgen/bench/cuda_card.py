@@ -12,19 +12,20 @@ from kgen.errors import Finding
 from kgen.manifest import BoundLaunch
 from kgen.runtime.cuda_device import CudaDevice
 from kgen.runtime.driver import call, cuda, gpu
-from kgen.runtime.runners import GpuRunner
+from kgen.runtime.launcher import step_of
+from kgen.targets import newest_target
 
 
 class CudaCard:
     def __init__(self) -> None:
-        self._gpu, self._runner = gpu(0), GpuRunner(0)
+        self._gpu = gpu(0)
         call(cuda.cuCtxSetCurrent, self._gpu.context)
         device = call(cuda.cuCtxGetDevice)
         self.name: str = call(cuda.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
         self.processors: int = call(
             cuda.cuDeviceGetAttribute, cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device
         )
-        self.target = self._runner.target
+        self.target = newest_target(self._gpu.capability)
         self.device: Device = CudaDevice()
         self.stream = int(call(cuda.cuStreamCreate, cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
         self._start, self._end = (call(cuda.cuEventCreate, 0) for _ in range(2))
@@ -58,7 +59,7 @@ class CudaCard:
         call(cuda.cuMemsetD8Async, address, byte, size, self.stream)
 
     def launcher(self, assembly: str, launches: Sequence[BoundLaunch], names: list[str]) -> Callable[[list[Any]], None]:
-        each = [self._runner.launcher(self._gpu.function(assembly, one.entry), one, names) for one in launches]
+        each = [step_of(self._gpu, self._gpu.function(assembly, one.entry), one, names) for one in launches]
 
         def launch(values: list[Any]) -> None:
             for start in each:
