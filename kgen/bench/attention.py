@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen.bench.data import Repeating
 from kgen.bench.workload import (
     InPyTorch,
     Sample,
@@ -51,8 +52,8 @@ def workload(kernel: AttentionKernel, values: Sizes) -> Workload:
     attention, signature, inputs = kernel.attention, kernel.signature, random_inputs(kernel, values)
     batch, length = values["batch"], values["length"]
     pages = np.random.default_rng(0).permutation(values["pages"]).reshape(batch, -1)
-    inputs["block_table"] = np.pad(pages, ((0, 0), (0, values["max_pages"] - pages.shape[1]))).astype(np.int32)
-    inputs["lengths"] = np.full(batch, length, np.int32)
+    table = np.pad(pages, ((0, 0), (0, values["max_pages"] - pages.shape[1]))).astype(np.int32)
+    inputs |= {"block_table": Repeating.of(table), "lengths": Repeating.of(np.full(batch, length, np.int32))}
     moved = batch * length * values["kv_heads"] * sum(attention.caches.values()) * attention.item
     moved += bytes_of([signature.arrays["q"], *signature.outputs.values()], values)
     operations = 2 * batch * length * values["tokens"] * values["heads"] * (attention.key_width + attention.value_width)
@@ -64,9 +65,9 @@ def workload(kernel: AttentionKernel, values: Sizes) -> Workload:
 def _samples(kernel: AttentionKernel, values: Sizes, inputs: Mapping[str, Any]) -> list[Sample]:
     attention, causal = kernel.attention, bool(values["causal"])
     requests = some_positions(values["batch"], _SAMPLED_KEYS // (values["length"] * values["kv_heads"]))
-    q, table, lengths = (inputs[name][requests] for name in ("q", "block_table", "lengths"))
+    q, table, lengths = (inputs[name].take(requests, 0) for name in ("q", "block_table", "lengths"))
     used, table = np.unique(table, return_inverse=True)
-    caches = [inputs[name][used] for name in attention.caches]
+    caches = [inputs[name].take(used, 0) for name in attention.caches]
     v = caches[-1][..., : attention.value_width]
     problem = Problem(q, caches[0], v, table.reshape(len(requests), -1), lengths, float(inputs["scale"]), causal)
     answers = expected(Call(tuple(lengths), values["heads"], data="gaussian"), problem, attention)

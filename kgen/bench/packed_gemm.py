@@ -53,9 +53,9 @@ def workload(kernel: GemmKernel, values: Sizes) -> Workload:
 
     def of_features(array: Array) -> Any:
         given = inputs[array.name]
-        return given.take(features, array.shape.index(operands.n)) if operands.n in array.shape else given
+        return given.take(features, array.shape.index(operands.n)) if operands.n in array.shape else given.period
 
-    a = inputs[operands.activations.name][rows]
+    a = inputs[operands.activations.name].take(rows, 0)
     known = product(kernel, a, of_features(operands.weights), of_features(operands.scales))
     whole = Bounded(np.zeros((m, n)), np.zeros((m, n)))
     whole.value[np.ix_(rows, features)], whole.error[np.ix_(rows, features)] = known.value, known.error

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from typing import Any
 
 from kgen.bench.card import Card
+from kgen.bench.data import random_array
 from kgen.bench.rendering import rendered
 from kgen.bench.timing import time_calls
-from kgen.bench.workload import random_array
 from kgen.dtypes import DTYPES
 from kgen.manifest import BoundLaunch, BoundParameter
 
@@ -35,7 +35,7 @@ def copy_rate(card: Card) -> float:
         for _ in range(2):
             addresses.append(card.allocate(COPIED_BYTES))
             held.callback(card.release, addresses[-1])
-        card.write(addresses[0], random_array([COPIED_BYTES], "u8"))
+        random_array([COPIED_BYTES // 4], "f32", "copy").upload(card, addresses[0])
         launch = _launcher(card, "copy", COPIED_BYTES // (16 * THREADS), ["source", "copy"])
         return 2 * COPIED_BYTES / time_calls(card, lambda _: launch(addresses), sets=1)
 

@@ -1,5 +1,6 @@
 """Times PyTorch's functions, by the same clock as kgen's."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from kgen.bench.card import open_card
+from kgen.bench.data import Repeating
 from kgen.bench.judge import require_near
 from kgen.bench.timing import BUDGET_MS, CALLS, Clock, set_count, time_calls
 from kgen.bench.workload import InPyTorch, Workload, kind_of
@@ -40,10 +42,11 @@ def microseconds(
         return time_calls(_clock(), one, len(sets), calls=calls, budget_ms=budget_ms)
 
 
-def tensor_of(array: Any, device: str) -> Any:
+def tensor_of(array: Repeating, device: str) -> Any:
     """By its bytes, since PyTorch does not know NumPy's bf16 and fp8."""
-    content = torch.from_numpy(array.reshape(-1).view(np.uint8)).to(device)
-    return content.view(getattr(torch, array.dtype.name)).view(array.shape)
+    period, count = array.period, math.prod(array.shape)
+    content = torch.from_numpy(period.view(np.uint8)).to(device).repeat(-(-count // len(period)))
+    return content[: count * period.itemsize].view(getattr(torch, period.dtype.name)).view(array.shape).clone()
 
 
 def check_peer(workload: Workload, function: Callable[..., Any], arguments: Inputs) -> None:

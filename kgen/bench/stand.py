@@ -1,6 +1,6 @@
 """A workload's arrays on a card, where any program for it can be checked and timed."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from kgen.host import UNWRITTEN
 from kgen.plan.model import Plan
 from kgen.targets import Target
 
+_PIECE_BYTES = 1 << 24
 _POISONS = (0xF3, 0x5C)  # An element is unwritten only if it keeps both, since either could be a result.
 
 
@@ -65,7 +66,7 @@ class Stand:
                 addresses = [each[name] for each in self._sets]
                 if name in self._signature.outputs:
                     addresses.append(self._originals.setdefault(name, self._allocate(self._bytes[name])))
-                self._card.write(addresses[0], self.workload.inputs[name].reshape(-1).view(np.uint8))
+                self.workload.inputs[name].upload(self._card, addresses[0])
                 for address in addresses[1:]:
                     self._card.copy(address, addresses[0], self._bytes[name])
         except BaseException:
@@ -106,30 +107,44 @@ class Stand:
 
     def check(self, program: Program, judge: Callable[[Workload, Found], None]) -> None:
         """Every element must be written, and the sample must satisfy `judge`."""
-        results = self._results(program, _POISONS[0])
-        judge(self.workload, lambda name, offsets: results[name][offsets])
-        for name in results.keys() - self._originals.keys() - set(program.adds_into):
-            if (kept := _holds(results[name], _POISONS[0])).any():
-                kept &= _holds(self._results(program, _POISONS[1])[name], _POISONS[1])
-                if kept.any():
-                    where = place(self.workload, name, int(kept.argmax()))
-                    raise Failure(f"{where} was not written ({kept.sum()} of {kept.size} were not)")
+        self._run(program, _POISONS[0])
+        judge(self.workload, self._found)
+        fresh = [name for name in self._signature.outputs if name not in (*self._originals, *program.adds_into)]
+        suspects = {name: self._holding(name, _POISONS[0]) for name in fresh}
+        if any(offsets.size for offsets in suspects.values()):
+            self._run(program, _POISONS[1])
+            for name, offsets in suspects.items():
+                if (kept := np.intersect1d(offsets, self._holding(name, _POISONS[1]))).size:
+                    raise Failure(f"{place(self.workload, name, kept[0])} was not written ({kept.size} in all)")
 
-    def _results(self, program: Program, poison: int) -> dict[str, Values]:
-        addresses, outputs = self._sets[0], self._signature.outputs
+    def _run(self, program: Program, poison: int) -> None:
         self._restore()
-        for name in outputs.keys() - self._originals.keys():
-            self._card.fill(addresses[name], 0 if name in program.adds_into else poison, self._bytes[name])
+        for name in self._signature.outputs.keys() - self._originals.keys():
+            self._card.fill(self._sets[0][name], 0 if name in program.adds_into else poison, self._bytes[name])
         self._caller(program, overlap=True)(0)
-        return {
-            name: self._card.read(addresses[name], self._bytes[name]).view(DTYPES[array.dtype])
-            for name, array in outputs.items()
-        }
+
+    def _pieces(self, name: str) -> Iterator[tuple[int, Values]]:
+        """An output's elements, a piece at a time, with each piece's offset."""
+        dtype, size = DTYPES[self._signature.outputs[name].dtype], self._bytes[name]
+        for start in range(0, size, _PIECE_BYTES):
+            content = self._card.read(self._sets[0][name] + start, min(_PIECE_BYTES, size - start))
+            yield start // dtype.itemsize, content.view(dtype)
+
+    def _found(self, name: str, offsets: Values) -> Values:
+        found = np.empty(len(offsets), DTYPES[self._signature.outputs[name].dtype])
+        for first, piece in self._pieces(name):
+            inside = (first <= offsets) & (offsets < first + len(piece))
+            found[inside] = piece[offsets[inside] - first]
+        return found
+
+    def _holding(self, name: str, poison: int) -> Values:
+        """The offsets of the elements that are nothing but this byte."""
+        size = self._signature.outputs[name].itemsize
+        word = int.from_bytes(bytes([poison]) * size)
+        return np.concatenate(
+            [first + np.flatnonzero(piece.view(f"u{size}") == word) for first, piece in self._pieces(name)]
+        )
 
     def time(self, program: Program, overlap: bool = False, budget_ms: float = BUDGET_MS) -> float:
         call = self._caller(program, overlap)
         return time_calls(self._card, call, len(self._sets), self._restore, budget_ms=budget_ms)
-
-
-def _holds(elements: Values, byte: int) -> Values:
-    return np.asarray(elements.view(f"u{elements.itemsize}") == int.from_bytes(bytes([byte]) * elements.itemsize))

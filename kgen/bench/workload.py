@@ -1,13 +1,13 @@
 """One kernel at one set of sizes: its inputs, the work that it must do, and a sample of its float64 answer."""
 
 import math
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
+from kgen.bench.data import random_array
 from kgen.check.answer import sampled_answer
 from kgen.check.bounds import Bounded, Values
 from kgen.dtypes import DTYPES, is_float
@@ -21,7 +21,6 @@ Sizes = Mapping[str, int]
 InPyTorch = tuple[Callable[..., Any], list[Any]]  # A function that returns a tuple of the outputs, and its arguments.
 
 TOO_SLOW = "its launch would take too long at these sizes"
-_PERIOD = 1_048_573  # Of the random values. A prime, so that no usual stride meets the same ones again.
 _USUAL_SCALAR = 0.5
 
 
@@ -36,7 +35,7 @@ class Sample:
 class Workload:
     kernel: Kernel
     values: Sizes  # Every size and i32 input.
-    inputs: Mapping[str, Any]
+    inputs: Mapping[str, Any]  # Arrays are `Repeating`.
     samples: Sequence[Sample]
     bytes_moved: int  # The least possible.
     operations: int = 0  # Of a matrix unit.
@@ -77,17 +76,6 @@ def bytes_of(arrays: Iterable[Array], values: Sizes) -> int:
 def integer_inputs(kernel: Kernel, otherwise: int = 1) -> dict[str, int]:
     scalars = (scalar for scalar in kernel.signature.scalars.values() if not is_float(scalar.dtype))
     return {scalar.name: otherwise if scalar.default is None else int(scalar.default) for scalar in scalars}
-
-
-def random_array(shape: Sequence[int], dtype: str, seed: str = "", mean: float = 0, positive: bool = False) -> Values:
-    """Normal values. They repeat, since drawing hundreds of millions would take longer than all the timing."""
-    count, generator = math.prod(shape), np.random.default_rng(zlib.crc32(seed.encode()))
-    if dtype == "u8":
-        drawn: Values = generator.integers(0, 256, min(count, _PERIOD), np.uint8)
-    else:
-        drawn = generator.standard_normal(min(count, _PERIOD)) + mean
-        drawn = (np.abs(drawn) + 0.125 if positive else drawn) * (1 if is_float(dtype) else 40)
-    return np.resize(drawn.astype(DTYPES[dtype]), shape)
 
 
 def random_inputs(kernel: Kernel, values: Sizes, mean: float = 0, positive: bool = False) -> dict[str, Any]:

@@ -37,19 +37,24 @@ class EmulatedCard:
         self._queue.clear()
         del self.memory[address]
 
+    def _at(self, address, size):
+        base, offset = divmod(address, 1 << 32)
+        assert offset + size <= len(self.memory[base << 32])
+        return self.memory[base << 32][offset : offset + size]
+
     def write(self, address, content):
-        self.memory[address][:] = content
+        self._at(address, content.size)[:] = content
 
     def read(self, address, size):
         while self._queue:
             self._queue.pop(0)()
-        return self.memory[address][:size].copy()
+        return self._at(address, size).copy()
 
     def copy(self, address, source, size):
-        self.memory[address][:size] = self.memory[source][:size]
+        self._at(address, size)[:] = self._at(source, size)
 
     def fill(self, address, byte, size):
-        self.memory[address][:size] = byte
+        self._at(address, size)[:] = byte
 
     def launcher(self, assembly, launches, names):
         def run(named):

@@ -14,6 +14,9 @@ def card(monkeypatch):
     card = EmulatedCard()
     monkeypatch.setattr("kgen.bench.card.open_card", lambda command: card)
     monkeypatch.setattr(probes, "COPIED_BYTES", 20480)
+    # So that small arrays repeat, and are read in pieces, as large ones are.
+    monkeypatch.setattr("kgen.bench.data.PERIOD", 53)
+    monkeypatch.setattr("kgen.bench.stand._PIECE_BYTES", 256)
     return card
 
 

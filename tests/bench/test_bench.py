@@ -231,7 +231,7 @@ def test_the_time_is_a_median_and_a_slow_call_is_replayed_alone():
 
 def test_the_copy_probe_copies(card):
     copies = []
-    card.recording = lambda work: copies.extend(card.read(each, 1 << 20) for each in card.memory) or 1 / 0
+    card.recording = lambda work: copies.extend(card.read(each, 20480) for each in card.memory) or 1 / 0
     with pytest.raises(ZeroDivisionError):
         probes.copy_rate(card)
     assert copies[0].any()

@@ -32,6 +32,7 @@ def test_the_source_is_what_a_user_would_write():
 
 def test_every_shipped_kernel(pytorch, monkeypatch):
     monkeypatch.setattr("kgen.bench.streaming.SWEEP", [(4000, 12)])
+    monkeypatch.setattr("kgen.bench.data.PERIOD", 1009)
     for spec in read_specs(FOLDERS):
         for kernel in spec.scheduled("tuned"):
             (sizes, *_) = kind_of(kernel).default_sizes(kernel)
