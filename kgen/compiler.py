@@ -68,7 +68,7 @@ def _compile(entries: Sequence[Entry], target: Target) -> Assembly:
     if kept := cache.read(key):
         return msgspec.json.decode(kept, type=Assembly)
     warm_up()
-    assembly = compile_module([lower(source, name, target) for name, source in sources.items()], target)
+    assembly = compile_module((lower(source, name, target) for name, source in sources.items()), target)
     cache.write(key, msgspec.json.encode(assembly))
     return assembly
 

@@ -34,7 +34,7 @@ def emitted(unit: Unit, stage: Stage) -> Iterator[str]:
             if stage == "source" or plain_vendor(entry.template):
                 yield f"# {title}: {name}\n{_without_library(source)}\n"
             else:
-                yield f"; {title}: {name}\n{module_text([lower(source, name, target)], target)}"
+                yield f"; {title}: {name}\n{module_text(lower(source, name, target), target)}"
 
 
 def _choices(entry: Entry) -> dict[str, object]:

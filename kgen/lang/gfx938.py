@@ -8,8 +8,6 @@ from kgen.listing.amdgpu_hazards import REACH, Flow, Hazard
 from kgen.listing.amdgpu_text import METADATA_END, METADATA_START, statements
 from kgen.listing.model import Instruction, Kernel, Label
 
-# The chip has packed f32 too, but LLVM would write it with modifiers and scalar operands, which the vendor never does.
-FEATURES = "+sramecc"
 TARGET_ID = "amdgcn-amd-amdhsa--gfx938:sramecc+"
 
 # The fewest wait states that the vendor's code leaves between two instructions: (first, second, register file).

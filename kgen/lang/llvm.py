@@ -8,8 +8,10 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import llvmlite
@@ -38,11 +40,13 @@ class _Worker:
         command = [sys.executable, "-P", str(Path(__file__).with_name("llvm_worker.py"))]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
 
-    def ask(self, *request: str) -> tuple[str, str]:
+    def ask(self, requests: Iterable[tuple[str, ...]]) -> tuple[str, str]:
+        """The assembly, and LLVM's release."""
         assert self._process.stdin and self._process.stdout
         try:
-            pickle.dump(request, self._process.stdin)
-            self._process.stdin.flush()
+            for request in requests:
+                pickle.dump(request, self._process.stdin)
+                self._process.stdin.flush()
             assembly, release = pickle.load(self._process.stdout)
             return assembly, release
         except (EOFError, BrokenPipeError):
@@ -51,7 +55,7 @@ class _Worker:
             raise _Failure(self._log.read().decode(errors="replace") or f"it ended with status {status}") from None
 
     def close(self) -> None:
-        with self._process, self._log:
+        with suppress(BrokenPipeError), self._process, self._log:
             self._process.kill()
 
 
@@ -74,13 +78,13 @@ def warm_up() -> None:
         _idle.append(_Worker())
 
 
-def _ask(*request: str) -> tuple[str, str]:
+def _ask(requests: Iterable[tuple[str, ...]]) -> tuple[str, str]:
     try:
         worker = _idle.pop()
     except IndexError:
         worker = _Worker()
     try:
-        answer = worker.ask(*request)
+        answer = worker.ask(requests)
     except BaseException:
         worker.close()
         raise
@@ -95,28 +99,41 @@ def llvm_identity() -> str:
     return repr([llvmlite.__version__, *((file.stat().st_size, file.stat().st_mtime_ns) for file in libraries)])
 
 
-def module_text(kernels: Sequence[KernelIR], target: Target) -> str:
-    return "\n".join([*(kernel.text for kernel in kernels), _AMD_MODULE_FLAGS if target.vendor == "amd" else ""])
+def module_text(kernel: KernelIR, target: Target) -> str:
+    return f"{kernel.text}\n{_AMD_MODULE_FLAGS * (target.vendor == 'amd')}"
 
 
-def compile_module(kernels: Sequence[KernelIR], target: Target) -> Assembly:
-    if target.vendor == "nvidia":
-        triple, features = "nvptx64-nvidia-cuda", f"+ptx{max(kernel.ptx for kernel in kernels)}"
-    else:
-        # The mixed-precision instructions turn a product of -0 into +0.
-        triple, features = "amdgcn-amd-amdhsa", "-fma-mix-insts"
+def compile_module(kernels: Iterable[KernelIR], target: Target) -> Assembly:
+    """LLVM works on each kernel while `kernels` makes the next."""
+    sent: list[KernelIR] = []
+    digest = hashlib.sha256()
+
+    def requests() -> Iterator[tuple[str, ...]]:
+        for kernel in kernels:
+            sent.append(kernel)
+            digest.update((ir := module_text(kernel, target)).encode())
+            yield ir, *_machine(target, kernel.ptx)
+        yield "", *_machine(target, max(kernel.ptx for kernel in sent))
+
+    first = next(others := requests())  # Most mistakes show in the first kernel, and then no worker is lost to them.
+    try:
+        text, release = _ask(chain([first], others))
+    except _Failure as failure:
+        raise _explain(str(failure), sent, target) from None
     if target.name == "gfx938":
         from kgen.lang import gfx938  # Slow to import, and no other target needs it.
 
-        features += f",{gfx938.FEATURES}"
-    ir = module_text(kernels, target)
-    try:
-        text, release = _ask(ir, triple, target.base or target.name, features)
-    except _Failure as failure:
-        raise _explain(str(failure), kernels, target) from None
-    if target.name == "gfx938":
-        text = gfx938.finish(text, {kernel.name: kernel.threads for kernel in kernels})
-    return Assembly(text, release, hashlib.sha256(ir.encode()).hexdigest()[:16])
+        text = gfx938.finish(text, {kernel.name: kernel.threads for kernel in sent})
+    return Assembly(text, release, digest.hexdigest()[:16])
+
+
+def _machine(target: Target, ptx: int) -> tuple[str, str, str]:
+    """LLVM's triple, processor and features."""
+    if target.vendor == "nvidia":
+        return "nvptx64-nvidia-cuda", target.name, f"+ptx{ptx}"
+    # The mixed-precision instructions turn a product of -0 into +0. gfx938 has packed f32, but LLVM would write that
+    # with modifiers and scalar operands, which the vendor never does.
+    return "amdgcn-amd-amdhsa", target.base or target.name, "-fma-mix-insts" + ",+sramecc" * (target.name == "gfx938")
 
 
 def _explain(log: str, kernels: Sequence[KernelIR], target: Target) -> KgenError:
