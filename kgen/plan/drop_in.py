@@ -36,7 +36,7 @@ class _OldInterface(Interface):
             total += part
         return total
 
-    def divisor(self, size: Poly, spelled: str) -> str:
+    def divisor(self, size: Poly, spelled: str, unit: int = 1) -> str:
         return f"{self.index_type}({spelled})"
 
 

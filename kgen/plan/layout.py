@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kgen.plan.stages import Nest, loads_in, values_of
+from kgen.plan.stages import Nest, loads_in, state_words, values_of
 from kgen.shapes import Dim, Poly, product
 from kgen.spec.graph import Element, Integer, Store, folds_in, union, walk
 
@@ -37,6 +37,10 @@ class Axes:
         for dim in self.dims:
             flat = flat * dim.size + Poly.of(dim)
         return flat
+
+    def is_narrow(self, unit: int = 1) -> list[str]:
+        """What must hold to find the positions in 32 bits, from an index that counts runs of `unit` elements."""
+        return [f"{self.count} <= {unit << 31}"] if len(self.axes) > 1 else []
 
 
 def merge_axes(index: str, dims: Iterable[Dim], positions: Sequence[Poly]) -> Axes:
@@ -96,20 +100,59 @@ class Layout:
         return max(written) if written else min((element.array.itemsize for element in self.contiguous), default=4)
 
     @cached_property
+    def vector_width(self) -> int:
+        """Narrower than 16 bytes only where each lane is a row with a reduction of its own, and registers are short."""
+        folds = folds_in(values_of(self.nest.stores))
+        crowded = not self.folds_inner and sum(map(state_words, folds)) > 2
+        return min(VECTOR_BYTES // self.itemsize, 4 if crowded else VECTOR_BYTES)
+
+    @cached_property
     def widths(self) -> list[int]:
         """The vector widths worth a variant, widest first. The last fits any launch."""
-        width = VECTOR_BYTES // self.itemsize
+        width = self.vector_width
         scatters = self.inner and any(_is_strided(store.element, self.inner) for store in self.nest.stores)
         if scatters or not self.contiguous or any(poly.constant for poly, _ in self._multiples(width)):
             return [1]
         return [width, 1]
 
+    @cached_property
+    def may_straddle(self) -> bool:
+        """Whether vectors may run over the ends of the last axis: all that changes along it follows the flat index."""
+        rows = self.rows
+        if len(rows.axes) < 2 or any(isinstance(n, Integer) and n.dims for n in walk(values_of(self.nest.stores))):
+            return False
+        return all(each.offset == rows.flat for each in self.elements if set(each.dims) & set(rows.axes[-1]))
+
+    @cached_property
+    def dense(self) -> list[Element]:
+        """Those whose rows lie end to end."""
+        flat = self.rows.flat * self.columns.count + self.columns.flat
+        return [element for element in self.elements if self.folds_inner and element.offset == flat]
+
+    @cached_property
+    def dense_reads(self) -> list[Element]:
+        return [node.element for node in loads_in(values_of(self.nest.stores)) if node.element in self.dense]
+
+    @cached_property
+    def anchors(self) -> list[Element]:
+        """What is stored for each column, if vectors that are aligned in one of these can be so in all."""
+        stored = [store.element for store in self.nest.per_column]
+        alike = len({(element.offset, element.array.itemsize) for element in stored}) == 1
+        return (
+            stored
+            if alike and stored[0] in self.contiguous and self.folds_inner and len(self.columns.axes) == 1
+            else []
+        )
+
+    def is_aligned(self, width: int) -> list[str]:
+        arrays = [element.array for element in self.contiguous if not element.array.name.startswith("_")]
+        return [f"{array.name} % {min(array.itemsize * width, VECTOR_BYTES)} == 0" for array in arrays]
+
     def requires(self, width: int) -> list[str]:
         """What must hold for whole, aligned vectors."""
         if width == 1:
             return []
-        arrays = [element.array for element in self.contiguous if not element.array.name.startswith("_")]
-        tests = [f"{array.name} % {min(array.itemsize * width, VECTOR_BYTES)} == 0" for array in arrays]
+        tests = self.is_aligned(width)
         for poly, divisor in self._multiples(width):
             tests.append(f"({poly}) % {divisor} == 0" if len(poly.terms) > 1 else f"{poly} % {divisor} == 0")
         return list(dict.fromkeys(tests))

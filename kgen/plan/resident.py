@@ -1,15 +1,18 @@
-"""Variants of a reduction in which a team holds its row in registers, so that every input is read once."""
+"""Variants of a reduction in which a team holds its row on chip, so that every input is read once."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from kgen import manifest
-from kgen.plan.stages import Nest, loads_in, rounds_of, values_of
+from kgen.plan.stages import loads_in, rounds_of, values_of
 from kgen.plan.teams import HELD_WORDS, Geometry, Teams
+from kgen.shapes import Poly
 from kgen.spec.graph import Load, folds_in
+from kgen.targets import MAX_THREADS
 
 _HELD_SCALARS = 24  # Fewer than `HELD_WORDS`, since each has a bounds test of its own.
-_LATE_WORDS = 8  # Registers for what only the stores read.
+_LATE_WORDS = 8  # Registers for what only the stores read, besides those that stores have freed.
+_PAIRED_LANES = MAX_THREADS // 2  # Two such blocks fit a processor, and one works while the other waits.
 
 
 @dataclass(frozen=True)
@@ -20,77 +23,104 @@ class _Tier:
     lanes: int  # The most in a block.
     whole_warps: bool = False
     cluster: int = 1
+    stashed: int = 0  # Of its tiles, those that wait in shared memory.
     prefers: tuple[str, ...] = ()
 
 
 def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
-    nest, stores = teams.nest, teams.nest.stores
-    folded = loads_in(fold.operands[0] for fold in folds_in(values_of(stores)))
-    late = [node for node in loads_in(values_of(nest.per_column)) if node not in folded]
-    rounds = len(rounds_of(values_of(stores)))
-    crowded = len(late) > 1 or len(folds_in(values_of(stores))) > 2 or teams.is_heavy
-    for tier in _tiers(teams, max(teams.words(folded), 1), crowded):
+    values = values_of(teams.nest.stores)
+    folded = loads_in(fold.operands[0] for fold in folds_in(values))
+    late = [node for node in loads_in(values_of(teams.nest.per_column)) if node not in folded]
+    for tier in _tiers(teams, folded, late):
         columns = teams.step * tier.tiles * tier.cluster
         wanted = f"cdiv({teams.count}, {columns})"
         if teams.layout.folds_inner:
-            geometry = teams.along_x(wanted, tier.lanes, tier.whole_warps, tier.cluster, rounds)
+            geometry = teams.along_x(wanted, tier.lanes, tier.whole_warps, tier.cluster, len(rounds_of(values)))
         else:
-            geometry = teams.along_y(f"1 if {wanted} <= 1 else min({teams.threads}, max(pow2({wanted}), _sharing))")
-        name = f"{'cluster' if tier.cluster > 1 else 'resident'}{tier.tiles}"
+            one_warp = f"_sharing * {teams.target.warp} // {teams.threads}"
+            geometry = teams.along_y(f"1 if {wanted} <= 1 else min({teams.threads}, max(pow2({wanted}), {one_warp}))")
+        name = f"{'ragged_' * teams.ragged}{'cluster' if tier.cluster > 1 else 'resident'}{tier.tiles}"
         yield teams.variant(
             name,
-            [_launch(teams, name, nest, folded, late, tier, geometry)],
+            [_launch(teams, name, folded, late, tier, geometry)],
             [f"{teams.count} <= {columns * tier.lanes}"],
             prefers=list(tier.prefers),
             define=geometry.define,
         )
 
 
-def _tiers(teams: Teams, words: int, crowded: bool) -> Iterator[_Tier]:
-    """From the shortest rows to the longest."""
-    target, vectors = teams.target, teams.width > 1
-    most_tiles = (HELD_WORDS if vectors else _HELD_SCALARS) // words
+def _tiers(teams: Teams, folded: list[Load], late: list[Load]) -> Iterator[_Tier]:
+    """In the order that a host tries them."""
+    target, words = teams.target, max(teams.words(folded), 1)
+    most_tiles = (HELD_WORDS if teams.width > 1 else _HELD_SCALARS) // words
     if not most_tiles:
         return
     if not teams.layout.folds_inner:
         yield _Tier(min(most_tiles, 8), lanes=teams.threads // 8)
         return
+    if teams.width == 1 and teams.layout.anchors:  # Ragged vectors take the longer rows.
+        yield _Tier(min(most_tiles, 8), lanes=64)
+        return
+    shorter = {tier.tiles: tier for tier in _short_tiers(teams) if tier.tiles < most_tiles}
     # A smaller block leaves each thread more registers, and chips before sm_70 spend more of them on addresses.
-    longest = _Tier(most_tiles, 1024 - 256 * crowded - 256 * (0 < target.capability < 70), whole_warps=True)
-    cluster = replace(longest, cluster=target.max_cluster)
-    if cluster.cluster > 1:
-        few_long_rows = (f"{teams.rows} <= {target.processors // cluster.cluster}", f"{teams.count} > 8192")
-        yield replace(cluster, prefers=few_long_rows)
-    if vectors:
-        tiers = [_Tier(2, target.warp), _Tier(teams.planning.overrides.tiles or 4, 512, whole_warps=True)]
-    else:
-        tiers = [_Tier(teams.planning.overrides.tiles or 8, 512)]
-    shorter = {tier.tiles: tier for tier in tiers if tier.tiles < most_tiles}
+    lanes = MAX_THREADS - 256 * (len(late) > 2 or teams.is_heavy) - 256 * (0 < target.capability < 70)
+    longest = _Tier(most_tiles, lanes, whole_warps=bool(shorter) or teams.ragged)
+    if target.max_cluster > 1:
+        cluster = replace(longest, whole_warps=True, cluster=target.max_cluster)
+        paired, few = most_tiles * teams.step * _PAIRED_LANES, target.processors // cluster.cluster
+        # Narrow types take more arithmetic for each byte, and cannot spare a processor's waiting.
+        if teams.step > 1 and most_tiles > 1 and 2 * teams.words(folded, widened=False) <= words:
+            prefers = (f"{teams.count} > {paired * cluster.cluster}", f"{teams.rows} > {few}")
+            stashed = 2 * most_tiles - most_tiles * 3 // 4
+            yield replace(cluster, tiles=2 * most_tiles, stashed=stashed, lanes=lanes // 2, prefers=prefers)
+        yield replace(cluster, prefers=(f"{teams.count} > ({paired // 2} if {teams.rows} <= {few} else {paired})",))
     yield from shorter.values()
-    yield replace(longest, whole_warps=bool(shorter))
-    if cluster.cluster > 1:
-        yield cluster
+    yield longest
+
+
+def _short_tiers(teams: Teams) -> list[_Tier]:
+    chosen, target = teams.planning.overrides.tiles, teams.target
+    if teams.ragged:
+        return []
+    if teams.width == 1:
+        return [_Tier(chosen or 8, _PAIRED_LANES)]
+    short_or_few = f"{teams.count} <= {2 * teams.step * target.warp} or {teams.rows} <= {target.processors}"
+    return [_Tier(2, _PAIRED_LANES, prefers=(short_or_few,)), _Tier(chosen or 4, _PAIRED_LANES, whole_warps=True)]
 
 
 def _launch(
-    teams: Teams, name: str, nest: Nest, folded: list[Load], late: list[Load], tier: _Tier, geometry: Geometry
+    teams: Teams, name: str, folded: list[Load], late: list[Load], tier: _Tier, geometry: Geometry
 ) -> manifest.Launch:
     """`folded` is what the reductions read, and `late` what only the stores do."""
-    # Where there is room, that is read at the start too, to hide its latency.
-    early = teams.words(folded + late) * tier.tiles <= (HELD_WORDS if teams.width > 1 else HELD_WORDS // 2)
-    held = folded + late if early else folded
-    speller, columns = teams.speller(), teams.layout.columns
+    speller, layout = teams.speller(), teams.layout
+    batches = _batches(tier, teams.words(folded), teams.words(late, widened=False))
+    row_start = {dim: Poly() for dim in layout.columns.dims}
     return teams.launch(
         f"{name}_x{teams.width}",
         "resident.j2",
         speller,
         geometry,
         [f"_blocks * {tier.cluster}" if tier.cluster > 1 else "_blocks"],
+        f"{4 * tier.stashed * teams.words(folded, widened=False)} * _lanes" if tier.stashed else "0",
         tiles=tier.tiles,
+        width=teams.width,
+        stashed=tier.stashed,
         cluster=tier.cluster,
-        held={"locate": speller.locate(columns), "reads": speller.reads(held)},
-        rounds=[speller.folding(columns, folds, held) for folds in rounds_of(values_of(nest.stores))],
-        per_column=speller.storing(columns, nest.per_column, held),
-        late_tiles=max(1, _LATE_WORDS // max(teams.words(late), 1)),
-        per_row=speller.storing(None, nest.per_row),
+        # Left to choose for itself, `ptxas` takes so many registers that fewer blocks fit.
+        blocks=MAX_THREADS // geometry.threads if tier.whole_warps else None,
+        prefetched=teams.prefetched(speller),
+        anchor=speller.address(layout.anchors[0].at(row_start)) if teams.ragged else "",
+        held={"locate": speller.locate(layout.columns), "reads": speller.reads(folded)},
+        batches=tuple(end + (teams.ragged and end == tier.tiles) for end in batches),
+        **teams.bodies(speller, held=folded),
     )
+
+
+def _batches(tier: _Tier, held: int, late: int) -> list[int]:
+    """The tile at which each batch of late loads ends, given a tile's words. The first comes before the folds."""
+    kept = tier.tiles - tier.stashed
+    ends = [tier.tiles if not late or (held + late) * tier.tiles <= HELD_WORDS else 0]
+    while ends[-1] < tier.tiles:
+        room = _LATE_WORDS + HELD_WORDS - held * max(kept - ends[-1], 2 * bool(tier.stashed))
+        ends.append(min(tier.tiles, ends[-1] + max(1, room // late)))
+    return ends

@@ -4,7 +4,7 @@ Every name that comes from a spec ends in `_` and perhaps a number, so it can me
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kgen import manifest
@@ -66,18 +66,24 @@ class Interface:
         self.numbers[f"{name}_"] = manifest.Parameter(scalar.dtype if scalar else "i64", name)
         return f"{name}_"
 
+    def formula(self, stem: str, formula: str) -> str:
+        """A number that the host works out."""
+        wanted = manifest.Parameter("i64", formula)
+        known = [name for name, parameter in self.numbers.items() if parameter == wanted]
+        name = known[0] if known else f"{stem}{len(self.numbers)}"
+        self.numbers[name] = wanted
+        return name
+
     def in_known_terms(self, poly: Poly) -> Poly:
         return poly
 
-    def divisor(self, size: Poly, spelled: str) -> str:
-        """What `unravel` needs to divide by a size. The host works out its reciprocal, once."""
+    def divisor(self, size: Poly, spelled: str, unit: int = 1) -> str:
+        """What `unravel` needs to divide by `size // unit`."""
+        spelled, formula = (f"({text}) // {unit}" if unit > 1 else text for text in (spelled, str(size)))
         if size.constant is not None:
             return spelled
-        reciprocal = manifest.Parameter("i64", f"{(1 << 63) - 1} // max(1, {size})")
-        known = [name for name, parameter in self.numbers.items() if parameter == reciprocal]
-        name = known[0] if known else f"reciprocal{len(self.numbers)}"
-        self.numbers[name] = reciprocal
-        return f"({spelled}, {name})"
+        reciprocal = self.formula("reciprocal", f"{(1 << 63) - 1} // max(1, {formula})")
+        return f"({spelled}, {reciprocal})"
 
     @property
     def parameters(self) -> list[manifest.Parameter]:
@@ -101,11 +107,20 @@ class Speller:
         inner: Dim | None = None,
         width: int = 1,
         variants: Mapping[str, str] | None = None,
+        narrow: int = 0,
+        aligned: Collection[Element] | None = None,
     ) -> None:
+        """With `narrow`, the last group's index counts runs of that many elements, and `Axes.is_narrow` holds.
+
+        Where only some elements are `aligned`, the row is ragged, and each tile has a `width` of its own.
+        """
         self.interface = interface
         self.groups = list(groups)
+        self._narrow = narrow
+        self._is_tuned = inner is not None
         self._inner = inner if width > 1 else None
-        self._width = width
+        self._width = str(width) if aligned is None else "width"
+        self._aligned = aligned
         self._variants = variants or {}
         self._names: dict[Node, str] = {}
         self._uses = Counter[str]()
@@ -130,12 +145,19 @@ class Speller:
         spelled = self.interface.number(name)
         return f"i64({spelled})" if name in self.interface.signature.scalars else spelled
 
+    def divisor(self, size: Poly, unit: int = 1) -> str:
+        return self.interface.divisor(size, self.integer(size), unit)
+
     def locate(self, group: Axes) -> str:
         if len(group.axes) < 2:
             return ""
-        divisors = [self.interface.divisor(size, self.integer(size)) for size in group.sizes[1:]]
-        names = ", ".join(f"{group.index}{number}" for number in range(len(group.axes)))
-        return f"{names} = unravel({group.index}, {', '.join(divisors)})"
+        index, unit = group.index, 1
+        if self._narrow and group == self.groups[-1]:
+            index, unit = f"u32({index} // {self._narrow})", self._narrow
+        *outer, last = group.sizes[1:]
+        divisors = [*map(self.divisor, outer), self.divisor(last, unit)]
+        names = [f"{group.index}{number}" for number in range(len(group.axes))]
+        return f"{', '.join(names)} = unravel({index}, {', '.join(divisors)})" + f"; {names[-1]} *= {unit}" * (unit > 1)
 
     def address(self, element: Element, written: bool = False) -> str:
         return f"{self.interface.array(element.array, written)} + ({self.integer(element.offset)})"
@@ -144,17 +166,24 @@ class Speller:
         """How far it moves from one lane of a vector to the next."""
         return poly.slope(self._inner) if self._inner else Poly()
 
+    def is_gathered(self, element: Element) -> bool:
+        step = self._step(element.offset).constant
+        return step != 0 and (step != 1 or (self._aligned is not None and element not in self._aligned))
+
     def reads(self, loads: Sequence[Load]) -> Reads:
         texts, zeros = [], []
         for node in loads:
             address, step = self.address(node.element), self._step(node.element.offset)
+            dtype = node.element.array.dtype
             if step.constant == 0:
                 texts.append(f"load({address})")
-            elif step.constant == 1:
-                texts.append(f"load({address}, {self._width})")
+                zeros.append(f"{dtype}(0)")
+            elif self.is_gathered(node.element):
+                texts.append(f"load_each({address}, {self.integer(step)}, {self._width})")
+                zeros.append(f"[{dtype}(0) for _ in unroll({self._width})]")
             else:
-                texts.append(f"gather({address}, {self.integer(step)}, {self._width})")
-            zeros.append(f"{node.element.array.dtype}{f'[{self._width}]' * (step.constant != 0)}(0)")
+                texts.append(f"load({address}, {self._width})")
+                zeros.append(f"{dtype}[{self._width}](0)")
         return Reads(tuple_of(map(self._name, loads)), tuple_of(texts), tuple_of(zeros))
 
     def write(self, store: Store) -> str:
@@ -219,9 +248,16 @@ class Speller:
             case graph.Integer(value=poly):
                 return f"i64({self.integer(poly)})"
             case Load(element=element):
-                return _widened(self._name(node), element.array.dtype)
+                is_ready = element.array.dtype == node.dtype and not self.is_gathered(element)
+                return self._name(node) if is_ready else f"widen({self._name(node)})"
             case graph.Cast(operands=[operand], to=to):
                 return _widened(f"{to}({self.value(operand)})", to)
+            case graph.Apply(
+                "f32", [Fold(operation="sum") as a, graph.Cast(operands=[graph.Integer(dims=())]) as b], "divide"
+            ) if self._is_tuned:
+                return f"average({self.value(a)}, {self.value(b)})"
+            case graph.Apply("f32", [a, b], "divide") if self._shares(a, b):
+                return f"divide_many({self.value(a)}, {self.value(b)})"
             case graph.Apply(operands=operands, operation=name) if infix := OPERATIONS[name].infix:
                 texts = [self.value(operand, nested=True) for operand in operands]
                 text = f" {infix} ".join(texts) if len(texts) > 1 else infix + texts[0]
@@ -230,6 +266,11 @@ class Speller:
                 function = f"{name}_{self._variants[name]}" if name in self._variants else name
                 return f"{function}({', '.join(map(self.value, operands))})"
         return self._name(node)
+
+    def _shares(self, many: Node, one: Node) -> bool:
+        """Whether a thread has several of `many` for each of `one`, in its tiles or in a vector's lanes."""
+        spans = [set(self.groups[-1].dims), {self._inner}] if self._is_tuned else []
+        return any(not span.isdisjoint(many.dims) and span.isdisjoint(one.dims) for span in spans)
 
 
 def _widened(text: str, dtype: str) -> str:

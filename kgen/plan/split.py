@@ -4,23 +4,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kgen import manifest
-from kgen.plan.elementwise import elementwise_launch
-from kgen.plan.layout import VECTOR_BYTES, Layout
+from kgen.plan.elementwise import Sweep, elementwise_launch
+from kgen.plan.layout import Layout
 from kgen.plan.model import bytes_of
 from kgen.plan.rewrites import rewritten
 from kgen.plan.spell import tuple_of
-from kgen.plan.stages import Nest, loads_in, rounds_of, values_of
+from kgen.plan.stages import Nest, loads_in, rounds_of, state_words, values_of
 from kgen.plan.streamed import batch_tiles, blocks_at_once, walking
-from kgen.plan.teams import Geometry, Teams, state_words
+from kgen.plan.teams import Geometry, Teams
 from kgen.shapes import Dim, Poly, volume
 from kgen.spec.graph import Array, Fold, Store, at, folds_in, load, union
+from kgen.targets import MAX_THREADS
 
-BLOCKS_PER_PROCESSOR = 4  # Of 256 threads each. They fit at once, and keep memory busy.
+FEWER = 8
+BLOCKS_PER_PROCESSOR = 16  # Of 256 threads each. They fit at once, and keep memory busy.
 SPLIT_BATCHES = 4  # A team that would wait for memory more times than this is worth a second launch.
 _SHORT_RUN_BYTES = 512
 _LEAST_FOLDED = 16  # Values to a state. With fewer, the workspace costs more than vectors save.
 _WORTH_REGROUPING = 1 << 20  # Elements.
-_COMBINING = Geometry({}, ["_combiners", "256 // _combiners"], 256, "team_along_x(1)")
+_COMBINING = Geometry({}, ["_combiners", "max(1, 256 // _combiners)"], MAX_THREADS, "team_along_x(1)")
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ _PLAIN = _Parts("split", 1, Poly.of("_parts"))
 
 
 def split_variant(teams: Teams) -> manifest.Variant:
-    nest, launches, workspace, requires = teams.nest, [], [], []
+    nest, launches, workspace, requires = teams.nest, [], [], teams.layout.columns.is_narrow()
     for number in range(len(rounds_of(values_of(nest.stores)))):
         folds, *later = rounds_of(values_of(nest.stores))
         stem = f"_{teams.prefix}round{number}"
@@ -54,8 +56,9 @@ def split_variant(teams: Teams) -> manifest.Variant:
     if nest.per_column:
         finish = Layout(Nest(nest.kept | nest.folded, frozenset(), tuple(nest.per_column)))
         width = finish.widths[0 if teams.width > 1 else -1]
-        requires = finish.requires(width)
-        launches.append(elementwise_launch(teams.planning, [(finish, width)], f"{teams.prefix}finish_x{width}"))
+        sweep = Sweep(finish, width)
+        requires += sweep.requires
+        launches.append(elementwise_launch(teams.planning, [sweep], f"{teams.prefix}finish_x{width}"))
     prefers = ["_parts > 1", f"_batches > {SPLIT_BATCHES}"]
     define = _define(teams)
     return teams.variant("split", launches, requires, prefers=prefers, define=define, workspace=bytes_of(workspace))
@@ -67,7 +70,7 @@ def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
     `teams` has scalars. Each of the other rows gives some of the parts of a real one.
     """
     layout, rows = teams.layout, teams.rows
-    width = VECTOR_BYTES // layout.itemsize
+    width = layout.vector_width
     folds = folds_in(values_of(teams.nest.stores))
     if layout.folds_inner and len(layout.columns.axes) > 1:
         # As in `sum(x[n, c, s], n, s)`: first sum over n, for each (c, s).
@@ -88,14 +91,15 @@ def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
         return
     stores = [Store(Array("_parts", fold.dtype, dims).whole, fold) for fold in regrouped]
     other = Layout(Nest(frozenset(dims), frozenset(over), tuple(stores)))
-    if other.rows.axes != (dims,) or other.widths[0] != width:
+    if other.rows.axes != (dims,) or other.widths == [1]:
         return
-    reading = Teams(teams.planning, other, width, teams.prefix)
+    reading = Teams(teams.planning, other, other.vector_width, teams.prefix)
     states = _states(teams, 0, folds, parts)
     launches = [
         _parts_launch(reading, parts.name, regrouped, states),
         _combine_launch(teams, f"{parts.name}_combine", folds, states, teams.nest.per_row, parts),
     ]
+    requires += other.columns.is_narrow()
     define = {"_stacks": f"({teams.count}) // {width}"} if parts.stack > 1 else {}
     prefers += [f"{reading.count} >= {_LEAST_FOLDED}", f"({rows}) * ({teams.count}) >= {_WORTH_REGROUPING}"]
     define |= _define(reading, parts)
@@ -103,11 +107,11 @@ def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
 
 
 def _define(teams: Teams, parts: _Parts = _PLAIN) -> dict[str, str]:
-    blocks = teams.target.processors * BLOCKS_PER_PROCESSOR
+    blocks = teams.target.processors * (BLOCKS_PER_PROCESSOR if teams.state_bytes() <= 8 else FEWER)
     return walking(teams, split=True).define | {
         "_batches": f"cdiv({teams.count}, _lanes * {teams.step * batch_tiles(teams)})",
         "_parts": f"max(1, min(_batches, {blocks} // max(1, _blocks)))",
-        "_combiners": f"min(256, pow2({parts.each}))",
+        "_combiners": f"min({MAX_THREADS}, pow2({parts.each}))",
     }
 
 
@@ -147,7 +151,7 @@ def _combine_launch(
         "combine.j2",
         speller,
         _COMBINING,
-        [f"cdiv({teams.rows}, 256 // _combiners)"],
+        [f"cdiv({teams.rows}, {_COMBINING.block[1]})"],
         folds=speller.folds(folds),
         results=speller.results(folds),
         per_row=speller.storing(None, stores),

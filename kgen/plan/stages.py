@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from kgen.shapes import Dim
-from kgen.spec.graph import Array, Element, Fold, Load, Node, Store, folds_in, load, rewrite, walk
+from kgen.spec.graph import Apply, Array, Element, Fold, Load, Node, Store, folds_in, load, rewrite, walk
+
+_LONG = ("sin", "cos", "power", "erf", "gelu", "gelu_tanh", "floor_divide", "remainder")
 
 Rows = tuple[frozenset[Dim], frozenset[Dim]]  # The dimensions that a reduction keeps, and those that it folds.
 
@@ -25,12 +27,28 @@ class Nest:
     def per_column(self) -> list[Store]:
         return [store for store in self.stores if set(store.dims) != self.kept]
 
+    @property
+    def is_long(self) -> bool:
+        """Whether it has f64, or a function of many instructions."""
+        operations = (node for node in walk(values_of(self.stores)) if isinstance(node, Apply | Fold))
+        return any(node.dtype == "f64" or node.operation in _LONG for node in operations)
+
+    @property
+    def rereads(self) -> bool:
+        """Whether it goes through a row more than once."""
+        return bool(self.per_column) or len(rounds_of(values_of(self.stores))) > 1
+
 
 Stage = tuple[Nest, ...]  # One nest with reductions, or any number without.
 
 
 def rows_of(fold: Fold) -> Rows:
     return frozenset(fold.dims), frozenset(fold.over)
+
+
+def state_words(fold: Fold) -> int:
+    """The numbers that a reduction carries, as in `lib/fold.j2`."""
+    return {"var": 4, "sum_exp": 2}.get(fold.operation, 1)
 
 
 def values_of(stores: Iterable[Store]) -> list[Node]:

@@ -1,16 +1,19 @@
 """The variant of a reduction that walks a row in memory, and so fits any size."""
 
 from kgen import manifest
-from kgen.plan.stages import loads_in, rounds_of, values_of
+from kgen.plan.stages import loads_in, values_of
 from kgen.plan.teams import HELD_WORDS, Geometry, Teams
 
+MOST = 512
 CACHE_LINE = 128
 _ROOMY_WORDS = 40  # Data that leaves enough of 64 registers for addresses.
 
 
 def streamed_variant(teams: Teams) -> manifest.Variant:
     """A team walks its row once for each round of reductions, and once more to store."""
-    nest, geometry, speller, columns = teams.nest, walking(teams, split=False), teams.speller(), teams.layout.columns
+    geometry, columns = walking(teams, split=False), teams.layout.columns
+    narrow = teams.width > 1  # With scalars, this variant is the last resort.
+    speller = teams.speller(narrow=narrow)
     launch = teams.launch(
         f"streamed_x{teams.width}",
         "streamed.j2",
@@ -19,17 +22,15 @@ def streamed_variant(teams: Teams) -> manifest.Variant:
         ["_blocks"],
         tiles=batch_tiles(teams),
         blocks=blocks_at_once(teams, geometry),
-        rounds=[speller.folding(columns, folds) for folds in rounds_of(values_of(nest.stores))],
-        per_column=speller.storing(columns, nest.per_column),
-        per_row=speller.storing(None, nest.per_row),
+        **teams.bodies(speller),
     )
-    return teams.variant("streamed", [launch], [], define=geometry.define)
+    return teams.variant("streamed", [launch], columns.is_narrow() if narrow else [], define=geometry.define)
 
 
 def batch_tiles(teams: Teams) -> int:
     """How many a thread loads at once."""
     fitting = HELD_WORDS // max(teams.words(loads_in(values_of(teams.nest.stores))), 1)
-    return teams.planning.overrides.tiles or max(1, min(4 if teams.step > 1 else 8, fitting))
+    return teams.planning.overrides.tiles or max(1, min(4 if teams.step > 1 else 8 if teams.width > 1 else 16, fitting))
 
 
 def blocks_at_once(teams: Teams, geometry: Geometry) -> int:
@@ -41,7 +42,7 @@ def blocks_at_once(teams: Teams, geometry: Geometry) -> int:
 def walking(teams: Teams, split: bool) -> Geometry:
     batch = teams.step * batch_tiles(teams)
     if teams.layout.folds_inner:
-        return teams.along_x(f"cdiv({teams.count}, {batch})", most=256 if split else 512, whole_warps=split)
+        return teams.along_x(f"cdiv({teams.count}, {batch})", most=256 if split else MOST, whole_warps=split)
     processors = teams.target.processors
     lanes = f"1 if {teams.count} <= {2 * batch} or _vectors >= {processors * 1024} else _sharing"
     # Unsplit, a block takes fewer rows, down to one cache line of them, so that there are more blocks.
