@@ -27,7 +27,7 @@ def build(
     ] = None,
 ) -> None:
     """Compile specs to assembly, with a manifest beside each listing."""
-    from kgen import output
+    from kgen import cache, output
     from kgen.build import Extras, plan_changes, units_of
     from kgen.emit import emitted
     from kgen.targets import find_target
@@ -40,6 +40,8 @@ def build(
         for unit in units_of(open_specs(specs), chosen):
             print(*emitted(unit, emit), sep="\n")
         return
+    if check:
+        cache.disable()  # A check believes nothing that an earlier run left.
     files, changes = plan_changes(open_specs(specs), chosen, folder, Extras(header, binary))
     if check and changes:
         _show_staleness(changes)

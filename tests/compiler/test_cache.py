@@ -13,7 +13,7 @@ from kgen import cache, compiler
 from kgen.lang import llvm
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS
-from tests.support import ROOT
+from tests.support import ROOT, kgen
 
 SPEC = """\
 targets = ["sm_80"]
@@ -197,3 +197,12 @@ def test_where_it_is(tmp_path, monkeypatch, variables, found):
         monkeypatch.setenv(name, value)
     cache.write(KEY, b"one")
     assert [entry.parent.parent.relative_to(tmp_path).as_posix() for entry in entries(tmp_path)] == found
+
+
+def test_check_does_not_believe_it(spec_file, folder, tmp_path):
+    build = ("build", spec_file(SPEC), "-o", tmp_path / "out")
+    assert kgen(*build).returncode == 0
+    (entry,) = entries(folder)
+    cache.write(entry.name, cache.read(entry.name).replace(b"0f40400000", b"0f40800000"))
+    assert "wrote" in kgen(*build).stdout
+    assert kgen(*build, "--check").returncode == 1
