@@ -70,7 +70,7 @@ def put_first(plan: Plan, source: Plan, winners: Sequence[Winner], number: int =
 
 
 def _tests(winners: Sequence[Winner]) -> list[str]:
-    each = [" and ".join(f"{name} == {size}" for name, size in winner.sizes.items()) for winner in winners]
+    each = [" and ".join(f"{name} == {size}" for name, size in sorted(one.sizes.items())) for one in winners]
     return [" or ".join(each)] if all(each) else []
 
 

@@ -56,9 +56,10 @@ def read_winners(spec: Path) -> list[Winner]:
             raise KgenError(f"a tuning file may have at most {MAX_SPEC_BYTES >> 20} MB", place, "delete some winners")
         text = path.read_text(encoding="utf-8-sig")
         content = json.loads(text)
-        if isinstance(content, dict) and content.get("format", FORMAT) != FORMAT:
-            remedy = "upgrade kgen, or delete the file and run `kgen tune` again"
-            raise KgenError(f"this tuning has format {content['format']!r}, and kgen reads {FORMAT}", place, remedy)
+        match content:
+            case {"format": int(found)} if found != FORMAT:
+                remedy = "upgrade kgen, or delete the file and run `kgen tune` again"
+                raise KgenError(f"this tuning has format {found}, and kgen reads {FORMAT}", place, remedy)
         return msgspec.convert(content, Tuning).winners
     except OSError as error:
         raise KgenError(f"cannot read this tuning: {error.strerror}", place) from None
