@@ -112,6 +112,7 @@ def norms(ours, theirs):
 def other_kernels():
     rope = kgen.load(ROOT / "specs/transformer.toml").rope
     q, k, table, starts = randn(1, 32, 1, 128), randn(1, 8, 1, 128), randn(8192, 128), itertools.cycle(range(8192))
+    fused_q, fused_k, _ = (part.transpose(1, 2) for part in randn(1, 4, 48, 128).split([32, 8, 8], 2))
     stats, images = kgen.load(ROOT / "examples/channel_stats.toml").channel_stats, randn(4, 2, 100_000)
     gemm, scales = kgen.load(ROOT / "specs/ternary_gemm.toml").ternary_gemm, randn(3)
     planes = torch.randint(256, (3, 1024, 256), dtype=torch.uint8, device="cuda")
@@ -122,6 +123,7 @@ def other_kernels():
     plan = decode.plan(lengths)
     return {
         "`rope`, at a new position every time": lambda: rope(q, k, table, table, next(starts)),
+        "`rope`, on two strided slices of one array": lambda: rope(fused_q, fused_k, table, table, 0),
         "`channel_stats`: two launches, two results and a workspace": lambda: stats(images),
         "`ternary_gemm`, one row": lambda: gemm(one_row, planes, scales),
         "`ternary_gemm`, 256 rows": lambda: gemm(many_rows, planes, scales),

@@ -7,6 +7,7 @@ from typing import NoReturn
 from kgen.errors import ArgumentError
 from kgen.formula import evaluate, function_of
 from kgen.runtime.batch import batch_dim
+from kgen.runtime.chooser import COMPILING
 from kgen.shapes import Poly, solve
 from kgen.spec.model import Kernel
 
@@ -43,9 +44,10 @@ class Binding:
         return bound or self._explain(dict(zip(self._parameters, values, strict=True)))
 
     def _explain(self, known: dict[str, int]) -> NoReturn:
-        for name, formula in self._define.items():
-            known[name] = evaluate(formula, known)
-        problem = next(problem for test, problem in self._problems.items() if not evaluate(test, known))
+        with COMPILING:
+            for name, formula in self._define.items():
+                known[name] = evaluate(formula, known)
+            problem = next(problem for test, problem in self._problems.items() if not evaluate(test, known))
         raise ArgumentError(problem.format_map(known))
 
     def _wrong_shape(self, name: str, reasons: Sequence[str] = ()) -> str:

@@ -99,7 +99,7 @@ class Torch:
         return bool(array.is_contiguous()) and not array.is_neg()  # A negated view's memory has the other sign.
 
     def byte_strides(self, array: Any) -> tuple[int, ...]:
-        return tuple(stride * array.element_size() for stride in array.stride())
+        return tuple(map(array.itemsize.__mul__, array.stride()))
 
     def refusal(self, array: Any, written: bool) -> str:
         if array.requires_grad and self._torch.is_grad_enabled():
@@ -131,7 +131,7 @@ class Torch:
         return lambda shape: partial(allocate, shape, _strides(shape))
 
     def streams(self, device: int) -> Callable[[], int]:
-        return int if device == CPU else partial(self._torch._C._cuda_getCurrentRawStream, device)
+        return (lambda: 0) if device == CPU else partial(self._torch._C._cuda_getCurrentRawStream, device)
 
     def assign(self, destination: Any, source: Any) -> None:
         destination.copy_(source)
@@ -152,19 +152,12 @@ class _LikeNumPy:
     _checked: str  # The attribute, besides the type, that decides whether an array can be used.
 
     def recogniser(self, arrays: Sequence[Any], exactly: bool) -> Callable[..., bool]:
-        describe = attrgetter("__class__", "dtype", self._checked, *(("shape", "strides") if exactly else ("ndim",)))
-        wanted = [*map(describe, arrays)]
-
-        def recognises(*others: Any) -> bool:
-            try:
-                return [*map(describe, others)] == wanted
-            except AttributeError:
-                return False
-
-        return recognises
+        describe = attrgetter("dtype", self._checked, *(("shape", "strides") if exactly else ("ndim",)))
+        types, facts = [*map(type, arrays)], [*map(describe, arrays)]
+        return lambda *others: [*map(type, others)] == types and [*map(describe, others)] == facts
 
     def watcher(self, arrays: Sequence[Any]) -> Callable[[], Any]:
-        return bool
+        return lambda: False
 
     def is_tracing(self) -> bool:
         return False
@@ -244,7 +237,7 @@ class NumPy(_LikeNumPy):
         destination[...] = source
 
     def streams(self, device: int) -> Callable[[], int]:
-        return int
+        return lambda: 0
 
     def release(self, scratch: Any, device: int) -> None:
         pass
