@@ -269,7 +269,7 @@ class Speller:
 
     def _shares(self, many: Node, one: Node) -> bool:
         """Whether a thread has several of `many` for each of `one`, in its tiles or in a vector's lanes."""
-        spans = [set(self.groups[-1].dims), {self._inner}] if self._is_tuned else []
+        spans: list[set[Dim | None]] = [set(self.groups[-1].dims), {self._inner}] if self._is_tuned else []
         return any(not span.isdisjoint(many.dims) and span.isdisjoint(one.dims) for span in spans)
 
 

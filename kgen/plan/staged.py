@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from kgen import manifest
-from kgen.dtypes import DTYPES
+from kgen.dtypes import size_of
 from kgen.plan.layout import VECTOR_BYTES
 from kgen.plan.teams import HELD_WORDS, Geometry, Teams
 from kgen.spec.graph import Array
@@ -27,7 +27,7 @@ def staged_variants(teams: Teams) -> Iterator[manifest.Variant]:
     buffers = list(_buffers(teams))
     # Each thread copies whole vectors.
     widest = max(VECTOR_BYTES // array.itemsize for array in arrays)
-    fitting = _SHARED_BYTES // _THREADS // sum(DTYPES[dtype].itemsize for dtype, *_ in buffers)
+    fitting = _SHARED_BYTES // _THREADS // sum(size_of(dtype) for dtype, *_ in buffers)
     if not (run := min(HELD_WORDS, fitting) // widest * widest):
         return
     define = {

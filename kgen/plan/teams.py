@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from kgen import manifest
-from kgen.dtypes import DTYPES
+from kgen.dtypes import size_of
 from kgen.plan.layout import VECTOR_BYTES, Layout
 from kgen.plan.model import Planning
 from kgen.plan.spell import Interface, Speller, tuple_of
@@ -47,14 +47,14 @@ class Teams:
         """What a thread carries for its reductions."""
         folds = folds_in(values_of(self.nest.stores))
         rows = 1 if self.layout.folds_inner else self.width
-        return rows * sum(state_words(fold) * DTYPES[fold.dtype].itemsize for fold in folds)
+        return rows * sum(state_words(fold) * size_of(fold.dtype) for fold in folds)
 
     def words(self, loads: Iterable[Load], widened: bool = True) -> int:
         """Registers that one tile of these takes: as it is loaded, or once it is widened for arithmetic."""
 
         def of(node: Load) -> int:
             dtype = node.dtype if widened or self.speller().is_gathered(node.element) else node.element.array.dtype
-            return max(1, (self.width if self.layout.inner in node.dims else 1) * DTYPES[dtype].itemsize // 4)
+            return max(1, (self.width if self.layout.inner in node.dims else 1) * size_of(dtype) // 4)
 
         return sum(map(of, set(loads)))
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from kgen.dtypes import compute_type, is_float
+from kgen.errors import Mistake
 from kgen.shapes import Dim, volume
 from kgen.spec.graph import Apply, Cast, Fold, Integer, Literal, Node, named
 from kgen.spec.operations import OPERATIONS
@@ -16,20 +17,11 @@ from kgen.spec.operations import OPERATIONS
 _LARGEST_MULTIPLIED_POWER = 4  # Beyond it, a float's roundings add up to more than `power`'s error.
 
 
-class Refusal(Exception):
-    """An expression that makes no sense. The reader of `compute` adds the place."""
-
-    def __init__(self, problem: str, remedy: str = "") -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.remedy = remedy
-
-
 def literal(value: int | float) -> Node:
     if isinstance(value, bool):
         return Literal("bool", (), value)
     if isinstance(value, int) and abs(value) >= 1 << 63:
-        raise Refusal("this integer needs more than 64 bits", "write it as a float")
+        raise Mistake("this integer needs more than 64 bits", "write it as a float")
     return Literal("int" if isinstance(value, int) else "float", (), value)
 
 
@@ -52,7 +44,7 @@ def as_type(node: Node, dtype: str) -> Node:
             return Literal(dtype, (), float(node.value))
         if node.dtype == "int":
             if dtype == "i32" and not -(1 << 31) <= node.value < 1 << 31:
-                raise Refusal(f"`{node.value}` does not fit i32", "write the value that it wraps to")
+                raise Mistake(f"`{node.value}` does not fit i32", "write the value that it wraps to")
             return Literal(dtype, (), node.value)
     if (node.dtype, dtype) in (("float", "f32"), ("float", "f64"), ("int", "i64")):
         return _settle(node, dtype, {})
@@ -95,7 +87,7 @@ def apply(name: str, *operands: Node) -> Node:
     if keeps_bools and all(operand.dtype == "bool" for operand in operands):
         dtype = "bool"
     if operation.typing == "bits" and is_float(dtype):
-        raise Refusal("this operator takes integers or comparisons, not floats", "put comparisons in brackets")
+        raise Mistake("this operator takes integers or comparisons, not floats", "put comparisons in brackets")
     if operation.typing == "compare":
         return Apply("bool", tuple(as_type(operand, _sized(dtype, "f64")) for operand in operands), name)
     typed = tuple(as_type(operand, dtype) for operand in operands)
@@ -116,7 +108,7 @@ def power(base: Node, exponent: Node) -> Node:
     if value == 0.5:
         return apply("sqrt", base)
     if value is None and not is_float(dtype):
-        raise Refusal("an integer's exponent must be a literal", "for a float result, convert the base with `f32(...)`")
+        raise Mistake("an integer's exponent must be a literal", "for a float result, convert the base with `f32(...)`")
     return apply("power", base, exponent)
 
 
@@ -138,5 +130,5 @@ def reduce(name: str, value: Node, over: tuple[Dim, ...]) -> Node:
 def for_storing(value: Node, dtype: str) -> Node:
     """The value in the type from which one rounding takes it to `dtype`."""
     if is_float(value.dtype) and not is_float(dtype):
-        raise Refusal(f"a float cannot be stored as {dtype}", f"say how it rounds: `{dtype}(...)` truncates")
+        raise Mistake(f"a float cannot be stored as {dtype}", f"say how it rounds: `{dtype}(...)` truncates")
     return value if value.dtype == "f64" else as_type(value, compute_type(dtype))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from kgen.dtypes import ELEMENT_TYPES, compute_type
-from kgen.errors import KgenError, suggest
+from kgen.errors import KgenError, Mistake, suggest
 from kgen.shapes import Dim, Poly, read_poly
 from kgen.spec import arithmetic, indexing
-from kgen.spec.arithmetic import Refusal, apply, as_type
+from kgen.spec.arithmetic import apply, as_type
 from kgen.spec.graph import Array, Element, Integer, Node, Parameter, Store, load, named
 from kgen.spec.operations import CONSTANTS, FUNCTIONS, OPERATORS, REDUCTIONS
 from kgen.spec.signature import Signature, name_problem
@@ -42,11 +42,11 @@ class Text:
         except (ValueError, RecursionError, MemoryError):
             raise at.error("cannot read `compute`", "it nests too deeply, or holds a NUL character") from None
 
-    def error(self, refusal: Refusal, node: ast.expr | ast.stmt) -> KgenError:
+    def error(self, refusal: Mistake, node: ast.expr | ast.stmt) -> KgenError:
         line = self.lines[node.lineno - 1].encode()
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         span = (len(line[: node.col_offset].decode()), len(line[:end].decode()))
-        return self.at.error_in_text(refusal.problem, refusal.remedy, self.lines, node.lineno, span)
+        return self.at.error_in_text(mistake.problem, mistake.remedy, self.lines, node.lineno, span)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class ComputeReader:
     def _blaming(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         try:
             yield
-        except Refusal as refusal:
+        except Mistake:
             raise self._statement.text.error(refusal, node) from None
         except RecursionError:
             if isinstance(node, ast.expr):
@@ -109,17 +109,17 @@ class ComputeReader:
             case ast.AugAssign(target, op, value):
                 self._assign([target], [self._value(ast.copy_location(ast.BinOp(target, op, value), statement))])
             case _:
-                raise Refusal("`compute` holds only assignments", "write `name = ...`; to choose, use `where`")
+                raise Mistake("`compute` holds only assignments", "write `name = ...`; to choose, use `where`")
 
     def _assign(self, targets: list[ast.expr], values: list[Node]) -> None:
         for target, value in zip(targets, values, strict=True):
             with self._blaming(target):
                 if not isinstance(target, ast.Name):
-                    raise Refusal("only a name can be assigned", "for parts of an array, use `split` and `concat`")
+                    raise Mistake("only a name can be assigned", "for parts of an array, use `split` and `concat`")
                 if target.id in self.signature.dims:
-                    raise Refusal(f"`{target.id}` is a dimension", "assign to another name")
+                    raise Mistake(f"`{target.id}` is a dimension", "assign to another name")
                 if problem := name_problem(target.id.lstrip("_") or "unused"):
-                    raise Refusal(*problem)
+                    raise Mistake(*problem)
             self._assigned[target.id] = value = named(target.id, value)
             if output := self.signature.outputs.get(target.id):
                 self._writes[target.id] = (self._statement, [(output.whole, value)])
@@ -129,12 +129,12 @@ class ComputeReader:
             match call.args:
                 case [value] | [value, ast.Constant()] if all(_is(count, parts) for count in call.args[1:]):
                     return indexing.split(self._value(value), parts, self._along(call))
-            raise Refusal(f"`split` takes one value, here for {parts} names", "to name the dimension, add `along=`")
+            raise Mistake(f"`split` takes one value, here for {parts} names", "to name the dimension, add `along=`")
 
     def _concat(self, name: str, call: ast.Call) -> None:
         with self._blaming(call):
             if name not in self.signature.outputs or len(call.args) < 2:
-                raise Refusal("`concat` joins two or more values into an output", "assign it to an output")
+                raise Mistake("`concat` joins two or more values into an output", "assign it to an output")
             elements = indexing.parts_of(self.signature.outputs[name], len(call.args), self._along(call))
         self._writes[name] = (self._statement, list(zip(elements, map(self._value, call.args), strict=True)))
         self._assigned[name] = None
@@ -145,7 +145,7 @@ class ComputeReader:
                 return None
             case [ast.keyword("along", dim)]:
                 return self._dim(dim)
-        raise Refusal("the only keyword here is `along=`")
+        raise Mistake("the only keyword here is `along=`")
 
     def _value(self, node: ast.expr) -> Node:
         with self._blaming(node):
@@ -185,14 +185,14 @@ class ComputeReader:
                 return self._call(name, arguments, keywords, node.func)
             case ast.Call(ast.Attribute(_, name)) | ast.Attribute(_, name):
                 remedy = f"write plain `{name}`" if name in (*CALLABLE, *CONSTANTS) else suggest(name, CALLABLE)
-                raise Refusal("`compute` has no modules or methods", remedy)
-        raise Refusal("`compute` cannot hold this", "it has numbers, names, operators, calls and subscripts")
+                raise Mistake("`compute` has no modules or methods", remedy)
+        raise Mistake("`compute` cannot hold this", "it has numbers, names, operators, calls and subscripts")
 
     def _name(self, name: str) -> Node:
         signature = self.signature
         if name in self._assigned:
             if (value := self._assigned[name]) is None:
-                raise Refusal(f"`{name}` was joined by `concat`, and cannot be read again", "use its parts")
+                raise Mistake(f"`{name}` was joined by `concat`, and cannot be read again", "use its parts")
             return value
         if declared := signature.inputs.get(name):
             if isinstance(declared, Array):
@@ -201,25 +201,25 @@ class ComputeReader:
         if name in signature.dims:
             return Integer("int", (), signature.dims[name].size)
         if name in signature.outputs:
-            raise Refusal(f"`{name}` is read before it is assigned", "to update it in place, list it in `inputs` too")
+            raise Mistake(f"`{name}` is read before it is assigned", "to update it in place, list it in `inputs` too")
         if name in CONSTANTS:
             return arithmetic.literal(CONSTANTS[name])
-        raise Refusal(f"unknown name `{name}`", suggest(name, {*self._assigned, *signature.inputs, *signature.sizes}))
+        raise Mistake(f"unknown name `{name}`", suggest(name, {*self._assigned, *signature.inputs, *signature.sizes}))
 
     def _call(self, name: str, arguments: list[ast.expr], keywords: list[ast.keyword], callee: ast.expr) -> Node:
         if name not in CALLABLE:
             with self._blaming(callee):
-                raise Refusal(f"unknown function `{name}`", suggest(name, CALLABLE))
+                raise Mistake(f"unknown function `{name}`", suggest(name, CALLABLE))
         if name in ("split", "concat"):
             example = "a, b = split(x)" if name == "split" else "output = concat(a, b)"
-            raise Refusal(f"`{name}` makes a statement of its own", f"write it as in `{example}`")
+            raise Mistake(f"`{name}` makes a statement of its own", f"write it as in `{example}`")
         if name in REDUCTIONS:
             if keywords or len(arguments) < 2:
-                raise Refusal(f"`{name}` takes a value and then dimensions", f"write it as in `{name}(x, cols)`")
+                raise Mistake(f"`{name}` takes a value and then dimensions", f"write it as in `{name}(x, cols)`")
             return self._reduce(name, self._value(arguments[0]), arguments[1:])
         arity = FUNCTIONS[name].arity if name in FUNCTIONS else 1
         if keywords or len(arguments) != arity:
-            raise Refusal(f"`{name}` takes {arity} argument{'s' * (arity > 1)}", "give them by position")
+            raise Mistake(f"`{name}` takes {arity} argument{'s' * (arity > 1)}", "give them by position")
         if name == "index":
             dim = self._dim(arguments[0])
             return Integer("i64", (), Poly.of(0 if dim.size.constant == 1 else dim))
@@ -230,25 +230,25 @@ class ComputeReader:
 
     def _reduce(self, name: str, value: Node, written: list[ast.expr]) -> Node:
         if not self.may_reduce:
-            raise Refusal(f"`{name}` is a reduction, but the kernel is elementwise", 'set `kind = "reduction"`')
+            raise Mistake(f"`{name}` is a reduction, but the kernel is elementwise", 'set `kind = "reduction"`')
         pairwise = f"; to compare two values, use `{name}imum`" if name in ("max", "min") else ""
         over: list[Dim] = []
         for node in written[0].elts if len(written) == 1 and isinstance(written[0], ast.Tuple) else written:
             dim = self._dim(node, pairwise)
             with self._blaming(node):
                 if dim in over:
-                    raise Refusal(f"`{dim}` is reduced twice", "name it once")
+                    raise Mistake(f"`{dim}` is reduced twice", "name it once")
                 if dim not in value.dims:
                     remedy = f"its dimensions are [{', '.join(map(str, value.dims))}]{pairwise}"
-                    raise Refusal(f"the value has no dimension `{dim}` to reduce", remedy)
+                    raise Mistake(f"the value has no dimension `{dim}` to reduce", remedy)
             over.append(dim)
         return arithmetic.reduce(name, value, tuple(over))
 
     def _dim(self, node: ast.expr, hint: str = "") -> Dim:
         dims = self.signature.dims
 
-        def unknown() -> Refusal:
-            return Refusal(f"`{ast.unparse(node)}` is not a dimension", suggest(ast.unparse(node), dims) + hint)
+        def unknown() -> Mistake:
+            return Mistake(f"`{ast.unparse(node)}` is not a dimension", suggest(ast.unparse(node), dims) + hint)
 
         def leaf(part: ast.expr) -> Poly:
             if not isinstance(part, ast.Name) or part.id not in dims:
@@ -268,9 +268,9 @@ class ComputeReader:
         array = self.signature.inputs.get(name)
         if name in self._assigned or not isinstance(array, Array):
             self._name(name)
-            raise Refusal("only an input array takes subscripts", "put them on the inputs that it comes from")
+            raise Mistake("only an input array takes subscripts", "put them on the inputs that it comes from")
         if len(written) != len(array.shape):
-            raise Refusal(f"`{name}` is {array}", f"give it {len(array.shape)} subscripts; `:` keeps a dimension")
+            raise Mistake(f"`{name}` is {array}", f"give it {len(array.shape)} subscripts; `:` keeps a dimension")
         subscripts = [
             kept if ast.unparse(node) == ":" else read_poly(node, self._position)
             for node, kept in zip(written, array.whole.subscripts, strict=True)
@@ -290,7 +290,7 @@ class ComputeReader:
                 return Poly.of(name)
         with self._blaming(node):
             remedy = "use dimensions, `size(dim)`, integers and i32 inputs, with `+`, `-` and `*`"
-            raise Refusal("this subscript cannot be checked before launch", remedy)
+            raise Mistake("this subscript cannot be checked before launch", remedy)
 
 
 def _is(node: ast.expr, value: int) -> bool:
@@ -302,13 +302,13 @@ def _divisors(dim: Dim) -> list[int]:
     return [parts for parts in range(2, min(factor, 64) + 1) if factor % parts == 0]
 
 
-def _too_deep() -> Refusal:
-    return Refusal(f"this value is more than {MAX_DEPTH} operations deep", "split the kernel")
+def _too_deep() -> Mistake:
+    return Mistake(f"this value is more than {MAX_DEPTH} operations deep", "split the kernel")
 
 
 def _operation(op: ast.AST) -> str:
     if type(op) not in OPERATORS:
-        raise Refusal("`compute` does not have this operator", "for a matrix product, write `sum(a * b, k)`")
+        raise Mistake("`compute` does not have this operator", "for a matrix product, write `sum(a * b, k)`")
     return OPERATORS[type(op)][0]
 
 
@@ -319,7 +319,7 @@ def _join(operation: str, conditions: list[Node]) -> Node:
 def _store(element: Element, value: Node) -> Store:
     output = element.array
     if leftover := [dim for dim in value.dims if dim not in element.dims]:
-        raise Refusal(
+        raise Mistake(
             f"the value has the dimension `{leftover[0]}`, which `{output.name}` ({output}) lacks",
             f"reduce over it, or declare `{output.name}` with it; dimensions match by name",
         )

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
-from kgen.dtypes import DTYPES, compute_type
+from kgen.dtypes import compute_type, size_of
 from kgen.shapes import Dim, Poly
 
 
@@ -25,7 +25,7 @@ class Array:
 
     @property
     def itemsize(self) -> int:
-        return DTYPES[self.dtype].itemsize
+        return size_of(self.dtype)
 
     @property
     def whole(self) -> "Element":

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from kgen.errors import Mistake
 from kgen.shapes import Dim, Poly
-from kgen.spec.arithmetic import Refusal
 from kgen.spec.graph import Array, Element, Node, at, folds_in
 
 
@@ -23,7 +23,7 @@ def bounds(element: Element, written: str, sizes: Collection[str]) -> list[Requi
     requirements = []
     for extent, subscript in zip(element.array.shape, element.subscripts, strict=True):
         if any(subscript.slope(dim).dims for dim in subscript.dims):
-            raise Refusal("a subscript cannot multiply two positions", "for a dimension's size, write `size(dim)`")
+            raise Mistake("a subscript cannot multiply two positions", "for a dimension's size, write `size(dim)`")
         least = greatest = subscript.substitute({dim: Poly() for dim in subscript.dims})
         unsigned = []  # How far it moves along dimensions whose direction only the launch knows.
         for dim in subscript.dims:
@@ -38,7 +38,7 @@ def bounds(element: Element, written: str, sizes: Collection[str]) -> list[Requi
         room = extent.size - 1 - greatest
         if not unsigned and any((margin.constant or 0) < 0 for margin in (least, room)):
             problem = f"`{written}` reaches outside `{element.array.name}`, whose size there is {extent.size}"
-            raise Refusal(problem, "shift the subscript, or declare the array larger, as in `f32[n + 1]`")
+            raise Mistake(problem, "shift the subscript, or declare the array larger, as in `f32[n + 1]`")
         tests = []
         if unsigned or not never_negative(least):
             tests.append(f"{least}{''.join(f' + min(0, {reach})' for reach in unsigned)} >= 0")
@@ -57,13 +57,13 @@ def _cut(dims: Sequence[Dim], parts: int, along: Dim | None) -> tuple[Dim, list[
     candidates = [dim for dim in fitting if dim.size.common_factor == parts] or fitting
     if not candidates:
         problem = f"no dimension of [{', '.join(map(str, [along] if along else dims))}] divides into {parts} parts"
-        raise Refusal(problem, f"declare it as a multiple, such as `{parts}*hidden`")
+        raise Mistake(problem, f"declare it as a multiple, such as `{parts}*hidden`")
     if len(candidates) > 1:
-        raise Refusal(f"several dimensions divide into {parts} parts", f"choose one: `along={candidates[-1]}`")
+        raise Mistake(f"several dimensions divide into {parts} parts", f"choose one: `along={candidates[-1]}`")
     size = candidates[0].size.exact_part(parts)
     piece = Dim(str(size), size)
     if piece in dims:
-        raise Refusal(f"each part would have the dimension `{piece}` twice", "give one another name in `dims`")
+        raise Mistake(f"each part would have the dimension `{piece}` twice", "give one another name in `dims`")
     position = Poly.of(0 if size.constant == 1 else piece)
     return candidates[0], [size * part + position for part in range(parts)]
 
@@ -72,7 +72,7 @@ def split(value: Node, parts: int, along: Dim | None) -> list[Node]:
     dim, positions = _cut(value.dims, parts, along)
     for fold in folds_in([value]):
         if dim in fold.dims and set(positions[0].dims) & set(fold.over):
-            raise Refusal(f"the parts' dimension `{positions[0]}` is already reduced in this value", "split first")
+            raise Mistake(f"the parts' dimension `{positions[0]}` is already reduced in this value", "split first")
     return [at(value, dim, position) for position in positions]
 
 
