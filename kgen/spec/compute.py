@@ -42,7 +42,7 @@ class Text:
         except (ValueError, RecursionError, MemoryError):
             raise at.error("cannot read `compute`", "it nests too deeply, or holds a NUL character") from None
 
-    def error(self, refusal: Mistake, node: ast.expr | ast.stmt) -> KgenError:
+    def error(self, mistake: Mistake, node: ast.expr | ast.stmt) -> KgenError:
         line = self.lines[node.lineno - 1].encode()
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         span = (len(line[: node.col_offset].decode()), len(line[:end].decode()))
@@ -89,8 +89,8 @@ class ComputeReader:
     def _blaming(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         try:
             yield
-        except Mistake:
-            raise self._statement.text.error(refusal, node) from None
+        except Mistake as mistake:
+            raise self._statement.text.error(mistake, node) from None
         except RecursionError:
             if isinstance(node, ast.expr):
                 raise
