@@ -15,6 +15,7 @@ COUNT = "ld.global.u32 r1, [out]; add.u32 r1, r1, 1; st.global.u32 [out], r1;"
 
 def test_overlapping_launches_see_each_other_s_work(device):
     early = "prefetch.global.L2 [out]; ld.const.u32 r2, [table]; st.shared.u32 [slot], r2;"
+    early += "ld.volatile.global.u32 r2, [out];"
     body = f"griddepcontrol.launch_dependents; {early} {WAIT} {COUNT}"
     y = run(body, device, blocks=3, launches=4, overlaps=True, module=".const .u32 table = 1;")
     np.testing.assert_array_equal(y, 4)

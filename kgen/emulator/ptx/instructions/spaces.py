@@ -50,7 +50,7 @@ class Global(Space):
 
 
 class Constant(Global):
-    """No kernel writes it, so none needs to wait for it."""
+    """No kernel writes it, or none that still runs, so none needs to wait for it."""
 
     def load(self, party: Party, addresses: Array, dtype: np.dtype[Any], count: int) -> Array:
         return party.batch.memory.load(addresses, dtype, count)
