@@ -52,6 +52,8 @@ class GlobalMemory:
     def __init__(self) -> None:
         self._buffers: dict[int, _Buffer] = {}
         self._variables: dict[Variable, int] = {}
+        self._written: set[int] = set()  # By this launch.
+        self._changing: set[int] | None = None  # By launches that this one may overlap. Before the first, any buffer.
 
     def upload(self, name: str, content: Bytes, skew: int = 0) -> int:
         """Copy `content` to a new buffer, `skew` bytes past an aligned address, and return its address."""
@@ -74,6 +76,21 @@ class GlobalMemory:
     def free(self) -> None:
         self._buffers.clear()
         self._variables.clear()
+        self._written, self._changing = set(), None
+
+    def end_launch(self, follows_earlier: bool) -> None:
+        """With `follows_earlier`, the next launch cannot start until all before this one have ended."""
+        if follows_earlier:
+            self._changing = self._written
+        elif self._changing is not None:
+            self._changing |= self._written
+        self._written = set()
+
+    def may_be_changing(self, addresses: Array) -> Array:
+        """Whether a launch that this one overlaps may still be writing each address's buffer."""
+        if self._changing is None:
+            return np.ones(len(addresses), bool)
+        return np.isin(as_indices(addresses) >> _SLOT_BITS, list(self._changing))
 
     def load(self, addresses: Array, dtype: DTypeLike, count: int | None = None, *, align: int | None = None) -> Array:
         values = np.empty(len(addresses) if count is None else (len(addresses), count), dtype)
@@ -112,6 +129,8 @@ class GlobalMemory:
             except Fault as fault:
                 fault.index = int(np.arange(len(addresses))[threads][fault.index])
                 raise
+            if verb != "read":
+                self._written.add(slot)
             yield buffer.content, offsets, threads
 
 

@@ -28,11 +28,13 @@ def run(listing: Listing, launch: Launch, memory: GlobalMemory, step_limit: int)
     block_bytes = program.symbols.shared_bytes + launch.shared_bytes + threads * program.entry.frame_bytes
     fitting = min(_THREADS_IN_A_BATCH // threads, _BYTES_IN_A_BATCH // max(block_bytes, 1))
     stride = max(fitting // math.prod(cluster), 1) * math.prod(cluster)
-    has_waited = False
+    has_waited = signals_early = False
     for first in range(0, blocks, stride):
         batch = Batch(program.symbols, launch, memory, cluster, range(first, min(first + stride, blocks)))
         Scheduler(program, batch, step_limit).run()
         has_waited = has_waited or not batch.early.all()
+        signals_early = signals_early or batch.signals_early
     if not has_waited:
         problem = "this launch overlaps the one ahead, and may end first: no thread executes `griddepcontrol.wait`"
         raise batch.finding("wait", problem, program.symbols.kernel.line, 0)
+    memory.end_launch(follows_earlier=not signals_early)

@@ -42,6 +42,7 @@ class Batch:
         self.is_alive = np.ones(self.size, bool)
         self.early = np.full(self.size, launch.overlaps)  # The threads that an earlier launch may still run beside.
         self.has_early_threads = launch.overlaps
+        self.signals_early = False  # Whether such a thread has let the next launch start.
         self.local = PrivateMemory(self.size, 0)
         self.final_checks: list[Callable[[], None]] = []
         self._survivors: Party | None = self.everyone
@@ -83,6 +84,9 @@ class Batch:
     def wait_for_earlier_grids(self, party: "Party") -> None:
         self.early[party.ids] = False
         self.has_early_threads = bool(self.early.any())
+
+    def let_later_grids_start(self, party: "Party") -> None:
+        self.signals_early |= bool(self.early[party.ids].any())
 
     @property
     def clusters_in_grid(self) -> list[int]:

@@ -5,7 +5,7 @@ import numpy as np
 from kgen.emulator.ptx.actions import Action
 from kgen.emulator.ptx.datatypes import BITS, BYTES, INTEGERS, PRED, U32, U64, Type
 from kgen.emulator.ptx.decoder import Decoder, instruction
-from kgen.emulator.ptx.instructions.spaces import SPACES, Constant, Global, ReadOnly, addressed, reporting
+from kgen.emulator.ptx.instructions.spaces import SPACES, Global, ReadOnly, Volatile, addressed, reporting
 from kgen.emulator.ptx.symbols import RANK_SHIFT, WINDOW_BITS, WINDOWS
 from kgen.emulator.ptx.threads import Step, Threads
 from kgen.emulator.storage import Array
@@ -41,15 +41,12 @@ def move(op: Decoder) -> Step:
 
 @instruction("ld ldu", _STORABLE)
 def load(op: Decoder) -> Step:
-    is_read_only = "nc" in op.words or op.mnemonic == "ldu"
-    is_volatile = "volatile" in op.words
+    path = ReadOnly if "nc" in op.words or op.mnemonic == "ldu" else Volatile if "volatile" in op.words else Global
     destination, address = memory_operands(op, 2)
     count, dtype = vector_length(op), op.type.dtype
     space, addresses = addressed(op, address)
-    if is_read_only and type(space) is Global:
-        space = ReadOnly(op.line)
-    elif is_volatile and type(space) is Global:  # Its author answers for what it may race with.
-        space = Constant(op.line)
+    if type(space) is Global:
+        space = path(op.line)
     op.allows_wider_registers = True
     write = op.targets(op.elements(destination, count), op.type)
     return lambda threads: write(threads, reporting(space.load, space, threads.party, addresses(threads), dtype, count))

@@ -1,12 +1,14 @@
-"""`griddepcontrol`. Launches run one after another here, so the wait only opens global memory to its threads."""
+"""`griddepcontrol`. Launches run one after another here, so it only decides what a thread may touch."""
 
-from kgen.emulator.ptx.actions import Action
+from kgen.emulator.ptx.batch import Batch
 from kgen.emulator.ptx.decoder import Decoder, instruction
+from kgen.emulator.ptx.threads import Step
 
 
 @instruction("griddepcontrol")
-def control_dependent_grids(op: Decoder) -> list[Action]:
+def control_dependent_grids(op: Decoder) -> Step:
     op.operands(0)
-    if op.need("wait", "launch_dependents") != "wait":
-        return []
-    return [lambda threads: threads.batch.wait_for_earlier_grids(threads.party)]
+    act = (
+        Batch.wait_for_earlier_grids if op.need("wait", "launch_dependents") == "wait" else Batch.let_later_grids_start
+    )
+    return lambda threads: act(threads.batch, threads.party)

@@ -50,10 +50,24 @@ class Global(Space):
 
 
 class Constant(Global):
-    """No kernel writes it, or none that still runs, so none needs to wait for it."""
+    """No kernel writes it, so none needs to wait for it."""
 
     def load(self, party: Party, addresses: Array, dtype: np.dtype[Any], count: int) -> Array:
         return party.batch.memory.load(addresses, dtype, count)
+
+
+class Volatile(Global):
+    """Global memory through `ld.volatile`, which need not wait for launches that leave its buffer alone."""
+
+    def load(self, party: Party, addresses: Array, dtype: np.dtype[Any], count: int) -> Array:
+        batch = party.batch
+        if (
+            batch.has_early_threads
+            and (racing := batch.early[party.ids] & batch.memory.may_be_changing(addresses)).any()
+        ):
+            problem = "volatile load before `griddepcontrol.wait`, from a buffer that an earlier launch may be writing"
+            raise Fault("wait", problem, int(racing.argmax()))
+        return batch.memory.load(addresses, dtype, count)
 
 
 class ReadOnly(Global):
