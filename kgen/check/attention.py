@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 
 from kgen import manifest
-from kgen.case import Argument, Buffer, Case, Pointer, Struct
+from kgen.case import Argument, Buffer, Case, Pointer, Struct, TensorMap
 from kgen.check import attention_trials as calls
 from kgen.check.attention_host import host_arrays, host_outputs
 from kgen.check.attention_problem import Array, Problem
@@ -44,7 +45,7 @@ class Checker:
 
     def tuned_trials(self, scope: Scope) -> Iterator[tuple[str, list[Trial]]]:
         for variant in self._described.stages[-1].variants:
-            rows = int(variant.name.removeprefix("rows"))
+            rows = int(variant.name.partition("_")[0].lstrip(ascii_lowercase))
             yield variant.name, [self.tuned_trial(variant, call) for call in calls.tuned_calls(rows, scope == "cuda")]
 
     def judge_tuned(self, trial: Trial, results: Results) -> bool:
@@ -151,7 +152,7 @@ class Checker:
         if call.far:
             case = _far_into(case, tuple(self._attention.caches))
         read = {name: case.buffers[name].array for name in self._kernel.signature.inputs if name in case.buffers}
-        answer = calls.expected(call, problem, self._attention)
+        answer = calls.expected(call, problem, self._attention, cuts_sums=variant.name.startswith("hopper"))
         return AttentionTrial(variant, call.sizes, read, call.data, case, answer=answer)
 
 
@@ -177,6 +178,11 @@ def _far_into(case: Case, caches: tuple[str, ...]) -> Case:
         if isinstance(argument, Struct):
             fields: dict[int, Any] = {offset: moved(field) for offset, field in argument.fields.items()}
             return replace(argument, fields=fields)
+        if isinstance(argument, TensorMap):
+            start, tiling = moved(argument.start), argument.tiling
+            assert isinstance(start, Pointer)
+            outermost = tiling.sizes[-1] - start.offset // tiling.strides[-1]
+            return TensorMap(start, replace(tiling, sizes=(*tiling.sizes[:-1], outermost)))
         is_cache = isinstance(argument, Pointer) and argument.buffer in caches
         return Pointer(argument.buffer, -pages * page_bytes[argument.buffer]) if is_cache else argument
 

@@ -78,17 +78,26 @@ def rounded(value: Array, magnitude: Array, dtype: str, slack: float = 0) -> Bou
     return Bounded(value, error + ulp(np.abs(value) + error, dtype) / 2)
 
 
-def logarithm(value: Array) -> Bounded:
-    return Bounded(value, _F32_SLACK * (1 + np.abs(np.where(np.isfinite(value), value, 0))))
+def logarithm(value: Array, slack: float = 0) -> Bounded:
+    return Bounded(value, slack + _F32_SLACK * (1 + np.abs(np.where(np.isfinite(value), value, 0))))
 
 
-def expected(call: Call, problem: Problem, attention: Attention) -> dict[str, Bounded]:
+def expected(call: Call, problem: Problem, attention: Attention, cuts_sums: bool = False) -> dict[str, Bounded]:
+    """`cuts_sums` says that scores come from Hopper's e4m3 `wgmma`, which is exact only on exact and dominant data."""
     out, lse = answer(problem)
     if call.data == "dominant":
         return {"out": Bounded(out, _DOMINANT_SLACK * np.abs(out)), "lse": logarithm(lse)}
     magnitude, _ = answer(replace(problem, v=np.abs(problem.v)))
     slack = _WEIGHT_ROUNDING[attention.element] if call.data == "gaussian" else 0
-    return {"out": rounded(out, magnitude, attention.output, slack), "lse": logarithm(lse)}
+    cut = _score_cut(problem) if cuts_sums and call.data == "gaussian" else 0
+    return {"out": rounded(out, magnitude, attention.output, slack), "lse": logarithm(lse, cut)}
+
+
+def _score_cut(problem: Problem) -> float:
+    """Each of n terms loses up to 2^-13 of a partial sum. With random signs, those sums are about |q| |k| / sqrt(n),
+    and the losses add up to sqrt(n) times one."""
+    q, k = (np.nanmax(np.linalg.norm(each.astype(np.float64), axis=-1)) for each in (problem.q, problem.k))
+    return float(2.0**-13 * q * k * problem.scale * problem.descale_q * problem.descale_k)
 
 
 def hard_calls(rows: int, causal: bool) -> Iterator[Call]:

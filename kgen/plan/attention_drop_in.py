@@ -35,9 +35,9 @@ def plan_drop_in(kernel: AttentionKernel, target: Target) -> Plan:
         problem = f"{old.combine_threads} threads cannot combine {kernel.attention.value_width} columns"
         raise (kernel.at / "drop_in" / "combine" / "threads").error(problem, "each takes four")
     for entry, splits in old.combines.items():
-        combining = {"threads": old.combine_threads, "room": splits, "spreads": False}
+        combining = {"threads": old.combine_threads, "room": splits}
         spelled = shape_of(kernel.attention, KEYS) | host | combining
-        planning.entries[entry] = Entry(entry, "attention/combine.j2", params, spelled)
+        planning.entries[entry] = Entry(entry, "attention/drop_in_combine.j2", params, spelled)
         launch = manifest.Launch(entry, block, ["batch * kv_heads * rows"], [str(old.combine_threads)])
         prefers = [f"parts <= {splits}"] if splits < max(old.combines.values()) else []
         combines.append(manifest.Variant(f"combine{splits}", [launch], prefers=prefers))

@@ -1,8 +1,9 @@
 """Fits a tile of attention to a chip: its warps, its registers and its shared memory."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
+from kgen import manifest
 from kgen.spec.attention import SLAB_BYTES, Attention
 from kgen.targets import Target
 
@@ -11,6 +12,8 @@ GROUP_KEYS = 16
 MAX_REGISTERS = 256  # Of a thread.
 _WORKING_REGISTERS = 72  # Beside the queries, the sums and a tile on its way.
 _NVIDIA_REGISTERS = 65536  # Of a processor.
+
+Parameters = dict[str, tuple[str, manifest.Parameter]]  # By name, the type in the template, and the argument.
 
 
 def refusal(attention: Attention, target: Target) -> str:
@@ -42,6 +45,13 @@ class Tile:
     keys: int
     sides: int  # The warps that share a strip of rows.
     room: int  # Bytes of shared memory.
+
+    template: ClassVar = "attention/decode.j2"
+    cluster: ClassVar = 1
+
+    @property
+    def name(self) -> str:
+        return f"rows{self.rows}"
 
     @property
     def operand(self) -> str:
@@ -87,6 +97,10 @@ class Tile:
         if self.registers > MAX_REGISTERS:
             return f"it needs about {self.registers} registers a thread, and there are {MAX_REGISTERS}"
         return ""
+
+    def parameters(self) -> Parameters:
+        """Beside those that every main kernel takes."""
+        return {}
 
     def spelled(self) -> dict[str, Any]:
         """What `attention/decode.j2` spells out, but for its host."""

@@ -40,6 +40,7 @@ class AttentionTable(Struct, frozen=True):
 class TilesTable(Struct, frozen=True):
     rows: Annotated[tuple[int, ...], Meta(min_length=1)] = TILE_ROWS
     keys: int | None = None
+    weights: str | None = None
     max_splits: Annotated[int, Meta(ge=1, le=4096)] | None = None
     min_split: Annotated[int, Meta(ge=1, le=1 << 20)] = 128
 
@@ -75,7 +76,7 @@ class Attention:
 @dataclass(frozen=True, kw_only=True)
 class AttentionKernel(Kernel):
     attention: Attention
-    tiles: TilesTable
+    schedule: TilesTable
     drop_in: DropIn | None
 
     def has(self, schedule: str, target: Target | None = None) -> bool:
@@ -113,7 +114,7 @@ def read_kernels(name: str, content: object, at: At) -> Iterator[AttentionKernel
         faults=old.faults if old else (),
         at=at,
         attention=attention,
-        tiles=_tiles(table.schedule, at / "schedule"),
+        schedule=_tiles(table.schedule, at / "schedule"),
         drop_in=old,
     )
 
@@ -140,6 +141,8 @@ def _tiles(content: object, at: At) -> TilesTable:
         if wrong := [size for size in sizes if size not in (*allowed, None)]:
             remedy = f"choose from {', '.join(map(str, sorted(allowed)))}"
             raise (at / key).error(f"a tile cannot have {wrong[0]} {key}", remedy, words=str(wrong[0]))
+    if tiles.weights is not None:
+        (at / "weights").check_choice(tiles.weights, ("f16",), "type to widen the weights to")
     return tiles
 
 

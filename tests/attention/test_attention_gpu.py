@@ -7,7 +7,7 @@ import pytest
 
 import kgen
 from kgen.check.attention_problem import answer, make_problem
-from tests.attention.calls import MLA
+from tests.attention.calls import MLA, SCALES, relative_error, scaled_problem
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 if not torch.cuda.is_available():
@@ -53,6 +53,14 @@ def test_a_captured_graph_follows_the_lengths(plan_is):
         graph.replay()
         for results in layers:
             assert_right(results, replace(problem, lengths=np.int32(now)))
+
+
+@pytest.mark.parametrize(("scale", "mean"), SCALES)
+@pytest.mark.parametrize(("length", "splits"), [(1000, 132), (8192, 1)])
+def test_the_error_is_under_three_percent(spec_file, length, splits, scale, mean):
+    one = kgen.load(spec_file(MLA.read_text() + f"[kernel.mla_decode.schedule]\nmax_splits = {splits}")).mla_decode
+    problem = scaled_problem(length, 128, scale, mean)
+    assert relative_error(one(*on_gpu(problem), problem.scale)[0].double().cpu().numpy(), problem) < 0.03
 
 
 def test_a_cache_over_4_gib():

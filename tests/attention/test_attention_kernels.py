@@ -15,7 +15,7 @@ from kgen.emulator.device import Emulator
 from kgen.listing.read import parse_listing
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS
-from tests.attention.calls import MLA, check, spec_text
+from tests.attention.calls import MLA, check, spec_text, spoil
 
 ROUNDING = 2.0**-7  # Of bf16, for outputs up to 3.
 RAGGED = Call((150, 0, 17), 19, parts=3, tokens=2, kv_heads=2, causal=True)
@@ -57,13 +57,9 @@ def test_more_requests_than_the_scheduler_takes_at_once(spec_file):
     ],
 )
 def test_the_checker_catches(spec_file, monkeypatch, right, wrong, call):
-    def spoiled(entry, target, render=compiler.render):
-        source = render(entry, target)
-        return replace(source, text=source.text.replace(right, wrong))
-
     path = spec_file(spec_text(key_width=64))
     check(path, "gfx942", call, variant=0)
-    monkeypatch.setattr(compiler, "render", spoiled)
+    spoil(monkeypatch, right, wrong)
     with pytest.raises(Failure):
         check(path, "gfx942", call, variant=0)
 
