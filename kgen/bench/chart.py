@@ -31,7 +31,7 @@ def chart(report: Report) -> str:
                 "time": spelled(case.microseconds) or case.state,
                 "share": case.microseconds and case.floor / case.microseconds,
                 "marks": [(name, along(ratio), ratio) for name, ratio in _ratios(case).items()],
-                "beyond": ", ".join(beyond),
+                "beyond": "; ".join(beyond),
             }
         )
     return rendered(

@@ -66,6 +66,11 @@ class Report:
         return printable(f"{self.card}{pytorch}. Ceilings in this run: {', '.join(ceilings)}.")
 
     def remarks(self) -> Iterator[str]:
+        kernels: dict[str, dict[str, None]] = {}
+        for case in (case for case in self.cases if case.sizes):
+            kernels.setdefault(" x ".join(case.sizes), {})[self.name_of(case)] = None
+        for sizes, names in kernels.items():
+            yield printable(f"Sizes of {', '.join(names)}: {sizes}")
         for case in self.cases:
             for remark in [f"FAILED: {case.failure}"] * bool(case.failure) + case.notes:
                 yield printable(f"{self.name_of(case)}{case.shape and ', '}{case.shape}: {remark}")

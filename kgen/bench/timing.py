@@ -48,6 +48,7 @@ def time_calls(
             return statistics.median([restored() for _ in range(replays)] or [first]) / count
 
     call(0)  # Whatever a first call compiles or allocates is not recorded.
-    if median(1, 0, least=0) > _SLOW_MICROSECONDS:
-        return median(1, budget_ms, least=1)
+    # Slow twice, since another process may have held up one replay.
+    if median(1, 0, least=0) > _SLOW_MICROSECONDS and (alone := median(1, budget_ms, least=1)) > _SLOW_MICROSECONDS:
+        return alone
     return median(sets * math.ceil(calls / sets), budget_ms, least=3)

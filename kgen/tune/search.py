@@ -62,20 +62,21 @@ def search(card: Card, case: Case, is_late: Callable[[], bool]) -> Outcome:
                 glances.append((stand.time(program, budget_ms=_GLANCE_MS), candidate, program))
                 outcome.tried += 1
         glances.sort(key=lambda glance: glance[0])
-        promising = [(candidate, program) for time, candidate, program in glances if time < outcome.default]
-        _play_off(card, stand, default, holders + promising, len(holders) + FINALISTS, outcome)
+        challengers = holders + [(candidate, program) for _, candidate, program in glances]
+        _play_off(card, stand, default, challengers, len(holders) + FINALISTS, outcome)
     return outcome
 
 
 def _play_off(
     card: Card,
     stand: Stand,
-    champion: Program,
+    default: Program,
     challengers: list[tuple[Candidate, Program]],
     chances: int,
     outcome: Outcome,
 ) -> None:
     """Each in turn meets the best so far. One that is wrong uses up no chance."""
+    champion = default
     for candidate, program in challengers:
         if _beats(stand, program, champion):
             try:
@@ -83,25 +84,26 @@ def _play_off(
             except Failure as failure:
                 outcome.rejected.append((candidate.winner, str(failure)))
                 continue
-            measured = f"{spelled(stand.time(program))} us, from {spelled(outcome.default)}, on {card.name}"
+            new, old = (spelled(statistics.median(times)) for times in _turns(stand, program, default))
+            measured = f"{new} us, from {old}, on {card.name}"
             champion, outcome.winner = program, structs.replace(candidate.winner, measured=measured)
         if not (chances := chances - 1):
             break
 
 
+def _turns(stand: Stand, one: Program, other: Program, overlap: bool = False) -> tuple[list[float], list[float]]:
+    """Each one's times. They take turns, so that a drifting clock favours neither."""
+    times = [stand.time(each, overlap, _ROUND_MS) for _ in range(ROUNDS) for each in (one, other)]
+    return times[::2], times[1::2]
+
+
 def _beats(stand: Stand, challenger: Program, champion: Program) -> bool:
-    """They take turns, so that a drifting clock favours neither. Every round of one must beat all of the other's."""
-
-    def rounds(overlap: bool) -> tuple[list[float], list[float]]:
-        times = [stand.time(each, overlap, _ROUND_MS) for _ in range(ROUNDS) for each in (challenger, champion)]
-        return times[::2], times[1::2]
-
-    new, old = rounds(overlap=False)
+    new, old = _turns(stand, challenger, champion)
     if max(new) >= min(old) or statistics.median(new) > (1 - LEAST_GAIN) * statistics.median(old):
         return False
     if not (challenger.overlaps or champion.overlaps):
         return True
-    new, old = rounds(overlap=True)
+    new, old = _turns(stand, challenger, champion, overlap=True)
     return statistics.median(new) <= (1 + LEAST_GAIN) * statistics.median(old)
 
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 from contextlib import contextmanager
@@ -227,6 +228,7 @@ def test_the_time_is_a_median_and_a_slow_call_is_replayed_alone():
 
     assert timed(iter([900, 900, 500, 9000, 400])) == (500, [1, 18])
     assert timed(iter([50_000, 50_000, 48_000])) == (48_000, [1, 1])
+    assert timed(itertools.chain([50_000], itertools.repeat(2))) == (2, [1, 1, 18])
 
 
 def test_the_copy_probe_copies(card):
