@@ -1,6 +1,5 @@
 """Workloads for the kinds `elementwise`, `reduction` and `gates`."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -147,12 +146,15 @@ def _old_refusal(kernel: StreamingKernel, old: DropIn, values: Sizes) -> str:
     for name, array in old.computation.signature.arrays.items():
         if shape_of(array, values) != shape_of(kernel.signature.arrays[name], values):
             return f"it needs `{name}` to be {array}"
-    nodes = list(walk(store.value for store in old.computation.stores))
-    # Every thread takes a whole reduction for itself.
-    walks = [volume(dim for dim in node.dims if dim not in old.contract.dims) for node in nodes]
-    steps = max(each.evaluate(values) for each in walks + [volume(fold.over) for fold in folds_in(nodes)])
-    threads = math.prod(dim.size.evaluate(values) for dim in old.contract.dims)
-    return TOO_SLOW if steps > _OLD_STEPS_OF_A_THREAD or steps * threads > _OLD_STEPS else ""
+    for store in (each for each in old.computation.stores if each.element.array.name not in old.adds_into):
+        # A thread walks the dimensions that its launch lacks, and takes each whole reduction for itself.
+        walks = [[dim for dim in store.dims if dim not in old.contract.dims]]
+        walks += [list(fold.over) for fold in folds_in([store.value])]
+        steps = max(volume(dims).evaluate(values) for dims in walks)
+        threads = volume(dim for dim in store.dims if dim in old.contract.dims).evaluate(values)
+        if steps > _OLD_STEPS_OF_A_THREAD or steps * threads > _OLD_STEPS:
+            return TOO_SLOW
+    return ""
 
 
 def in_pytorch(workload: Workload, tensors: Mapping[str, Any]) -> InPyTorch:

@@ -52,10 +52,9 @@ def sampled_answer(
     inputs: Mapping[str, Any],
     sizes: Mapping[str, int],
     positions: Mapping[Dim, Values],
-    serial: bool = False,
 ) -> tuple[Values, Bounded]:
     """Offsets into a store's array, and what belongs there, at only some `positions` of dimensions not reduced."""
-    evaluation = _Evaluation(replace(computation, stores=(store,)), inputs, sizes, {}, serial, False, positions)
+    evaluation = _Evaluation(replace(computation, stores=(store,)), inputs, sizes, {}, False, False, positions)
     with np.errstate(all="ignore"):
         stored = bounds.cast(evaluation.of(store.value), store.element.array.dtype)
     parts = evaluation.integers(store.element.offset), stored.value, stored.error

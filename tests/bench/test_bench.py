@@ -158,6 +158,14 @@ def test_supplied_kernels_and_drop_ins(bench, card):
     )
 
 
+def test_an_old_launch_that_would_take_minutes_is_left_out(monkeypatch):
+    monkeypatch.setattr("kgen.bench.streaming._OLD_STEPS_OF_A_THREAD", 100)
+    sizes = ["batch=2,classes=101", "batch=200,classes=100", "n=64,c=2,s=64"]
+    cases = cases_of(read_specs([ROOT / "specs/mlp.toml", ROOT / "specs/rnn.toml"]), sizes)
+    chosen = [case for case in cases if case.kernel.name in ("softmax", "batchnorm_stats")]
+    assert [bool(case.workload().old_refusal) for case in chosen] == [True, False, False]
+
+
 def test_a_peer_that_fails_is_only_noted(card, command, monkeypatch):
     def broken(workload):
         raise Failure("it is off")
