@@ -70,7 +70,8 @@ def _samples(kernel: AttentionKernel, values: Sizes, inputs: Mapping[str, Any]) 
     caches = [inputs[name].take(used, 0) for name in attention.caches]
     v = caches[-1][..., : attention.value_width]
     problem = Problem(q, caches[0], v, table.reshape(len(requests), -1), lengths, float(inputs["scale"]), causal)
-    answers = expected(Call(tuple(lengths), values["heads"], data="gaussian"), problem, attention)
+    call = Call(tuple(lengths), values["heads"], data="gaussian")
+    answers = expected(call, problem, attention, cuts_sums=attention.element == "e4m3")
     # Validation allows every weight to be rounded the same way. Over many keys that is more than the whole output.
     out = answers["out"]
     typical = np.sqrt((out.value**2).mean(axis=-1, keepdims=True))
