@@ -1,37 +1,24 @@
-"""Chooses the sizes, alignments and data that a variant is tried on.
+"""Chooses which of the drawn sizes a variant is tried on, and makes the data.
 
 Users keep records of a supplied kernel's results on a drop-in's smallest trials, so those must stay the same.
 """
 
 import math
-from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from kgen import manifest
 from kgen.case import Buffer, Case
 from kgen.check.data import Dice, poison
-from kgen.dtypes import DTYPES, is_float
-from kgen.errors import KgenError
+from kgen.check.draws import Space, draws_in, slim_draws_in
+from kgen.dtypes import DTYPES
 from kgen.formula import evaluate
 from kgen.host import make_case
-from kgen.shapes import Dim, volume
+from kgen.shapes import Dim
 from kgen.spec.signature import Signature
 
-_SMALL = (1, 1, 2, 3, 4, 5, 7, 8, 8, 16, 24, 33)
-_LONG = (
-    1, 3, 12, 31, 32, 40, 64, 100, 127, 128, 136, 200, 257, 520, 769, 1000, 1024, 1544, 2051, 3584, 4096, 4099,
-    6152, 8192, 9001, 12296, 16384, 20001, 24584, 32768, 33001, 50257, 65544, 131072, 200003, 262144, 300008,
-)  # fmt: skip
-_INTEGERS = (0, 1, 2, 3, 4, 7, 8, 37)
-_DRAWS = 400
-_SLIM = (1, 2, 3, 4, 4, 8)
-_SLIM_DRAWS = 300
-_SLIM_ELEMENTS = 12_000
 _FEW_THREADS = 8192
-_MOST_ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -63,10 +50,7 @@ class Trials:
     ) -> None:
         """`loops` has the dimensions of values that may be larger than any array."""
         self._signature, self._kernel, self._seed = signature, kernel, seed
-        spans = {*loops, *(array.shape for array in signature.arrays.values())}
-        self._volumes = [volume(span) for span in spans]
-        self._extents = {dim.size for span in spans for dim in span}
-        self._drawn: dict[int, list[dict[str, int]]] = {}
+        self._space = Space.of(signature, kernel, loops)
 
     def of(
         self,
@@ -80,7 +64,7 @@ class Trials:
         """For a drop-in: `blocks` has block sizes to go through, `filled` outputs start with values, and `quick`
         tells the sizes at which no thread has long to run.
         """
-        draws = self._draws(effort.elements)
+        draws = draws_in(self._space, self._seed, effort.elements)
         chosen = self._varied(variant, effort, list(filter(quick, draws)) or draws)
         chosen += self._edges(variant, effort, quick) + self._longest(variant, effort)
         for number, values in enumerate(chosen):
@@ -90,69 +74,15 @@ class Trials:
                 values = values | {"_threads": blocks[number % len(blocks)]}
             yield self._trial(variant, values, dice, flavour, filled)
 
-    def _draws(self, elements: int) -> list[dict[str, int]]:
-        """Values for the manifest's formulas: sizes, i32 inputs, and each array's distance from alignment."""
-        if elements in self._drawn:
-            return self._drawn[elements]
-        signature, dice = self._signature, Dice(self._seed)
-        # Literal sizes may leave no choice but to be large.
-        least = self._largest(dict.fromkeys(signature.sizes, 1))
-        budget = max(elements, 16 * least if least <= elements else least)
-        if least > _MOST_ELEMENTS:
-            raise KgenError(
-                f"its sizes are fixed at {least:,} elements, and validation takes at most {_MOST_ELEMENTS:,}",
-                remedy="give the large dimensions names",
-            )
-        draws = self._drawn[elements] = []
-        for _ in range(_DRAWS):
-            values = {name: dice.choice(_SMALL) for name in signature.sizes}
-            for name in [dice.choice(signature.sizes) for _ in range(dice.choice((1, 1, 2))) if values]:
-                fitting = self._fitting(values, name, budget)
-                values[name] = dice.choice(fitting[-dice.choice((4, len(_LONG))) :] or [1])
-            if values and dice.choice(range(20)) == 0:
-                values[dice.choice(signature.sizes)] = 0
-            values |= {name: dice.choice(_INTEGERS) for name, s in signature.scalars.items() if not is_float(s.dtype)}
-            skewed = dice.choice((False, False, True))
-            values |= {name: a.itemsize * dice.choice((0, 1)) * skewed for name, a in signature.arrays.items()}
-            if self._is_allowed(values, budget):
-                draws.append(values)
-        return draws
-
-    def _fitting(self, values: dict[str, int], name: str, elements: int) -> Sequence[int]:
-        return _LONG[: bisect(_LONG, elements, key=lambda size: self._largest(values | {name: size}))]
-
-    def _is_allowed(self, values: Mapping[str, int], elements: int) -> bool:
-        return (
-            self._largest(values) <= elements
-            and all(extent.evaluate(values) >= 0 for extent in self._extents)
-            and manifest.holds([requirement.test for requirement in self._kernel.requires], values)
-        )
-
-    def _aligned(self, sizes: dict[str, int], dice: Dice) -> dict[str, int]:
-        integers = (name for name, scalar in self._signature.scalars.items() if not is_float(scalar.dtype))
-        return sizes | {name: dice.choice(_INTEGERS) for name in integers} | dict.fromkeys(self._signature.arrays, 0)
-
-    @cached_property
-    def _slim_draws(self) -> list[dict[str, int]]:
-        """One size is anything up to a few thousand, or two are up to a few hundred; the others are next to nothing."""
-        names, dice = self._signature.sizes, Dice(f"{self._seed} slim")
-        draws = []
-        for _ in range(_SLIM_DRAWS if names else 0):
-            sizes = {name: dice.choice(_SLIM) for name in names}
-            for bits in dice.choice(((12,), (7, 9))):
-                power, step = 2 << dice.choice(range(bits)), dice.choice((1, 8))
-                sizes[dice.choice(names)] = -(-dice.choice(range(power // 2, power + 1)) // step) * step
-            draws.append(self._aligned(sizes, dice))
-        return [values for values in draws if self._is_allowed(values, _SLIM_ELEMENTS)]
-
     def _edges(
         self, variant: manifest.Variant, effort: Effort, quick: Callable[[Mapping[str, int]], bool]
     ) -> list[dict[str, int]]:
         """Each unrolled tile has its own bounds check, which is tested only by a size that ends in that tile."""
         traits = []
-        for values, known in _accepted(variant, filter(quick, self._slim_draws if effort.edges else ())):
+        draws = slim_draws_in(self._space, self._seed) if effort.edges else []
+        for values, known in _accepted(variant, filter(quick, draws)):
             if _threads(variant, known) <= _FEW_THREADS // 2:
-                lengths = {name: values[name] for name in self._signature.sizes} | {"all": self._largest(values)}
+                lengths = {name: values[name] for name in self._signature.sizes} | {"all": self._space.largest(values)}
                 ends = {
                     (f"{name} in {tile}s", size // tile % 8) for name, size in lengths.items() for tile in (32, 256)
                 }
@@ -164,14 +94,11 @@ class Trials:
         if not (variant.workspace and effort.longest):
             return []
         names, dice = self._signature.sizes, Dice(self._seed)
-        lines = (self._aligned(dict.fromkeys(names, 1) | {name: effort.longest}, dice) for name in names)
-        allowed = [values for values in lines if self._is_allowed(values, effort.longest)]
+        lines = (self._space.aligned(dict.fromkeys(names, 1) | {name: effort.longest}, dice) for name in names)
+        allowed = [values for values in lines if self._space.allows(values, effort.longest)]
         frugal = [pair for pair in _accepted(variant, allowed) if _threads(variant, pair[1]) < effort.longest // 2]
         frugal.sort(key=lambda pair: sum(evaluate(size, pair[1]) for size in variant.workspace.values()))
         return [values for values, _ in frugal[-1:]]
-
-    def _largest(self, values: Mapping[str, int]) -> int:
-        return max((size.evaluate(values) for size in self._volumes), default=1)
 
     def _varied(self, variant: manifest.Variant, effort: Effort, draws: list[dict[str, int]]) -> list[dict[str, int]]:
         """Of the draws that the variant accepts, those that between them launch it in the most different ways."""
@@ -180,7 +107,7 @@ class Trials:
         frugal = [pair for pair in accepted if _threads(variant, pair[1]) <= max(effort.elements // 2, _FEW_THREADS)]
         traits = [(values, self._traits(variant, known)) for values, known in frugal or accepted]
         # The first is the largest: it gets ordinary values, and reaches the most code.
-        return _most_different(traits, effort.trials, self._largest)
+        return _most_different(traits, effort.trials, self._space.largest)
 
     def _traits(self, variant: manifest.Variant, known: Mapping[str, int]) -> set[tuple[str, int]]:
         signature = self._signature

@@ -1,19 +1,24 @@
 """Plans a stage with no reductions. Its loop nests share one launch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from kgen import manifest
-from kgen.plan.layout import VECTOR_BYTES, Layout
+from kgen.plan.layout import BY_LANE_WIDTH, VECTOR_BYTES, Layout
 from kgen.plan.model import Planning
 from kgen.plan.spell import Interface, Speller
-from kgen.plan.stages import Nest, loads_in, values_of
+from kgen.plan.stages import Nest
 from kgen.shapes import Poly
 
 THREADS = 256
 BYTES_IN_FLIGHT = 16  # For each thread. With fewer, memory latency shows.
 _SMALL_BYTES = 4096  # Of one array, for each processor.
+
+# "aligned": vectors lie along the last axis, and are aligned in every array.
+# "flat": they lie along the flat index, and may straddle the ends of an axis. Scalars finish the tail.
+# "plain": a thread has one element, and finds its positions in 64 bits.
+Way = Literal["aligned", "flat", "plain"]
 
 
 @dataclass(frozen=True)
@@ -22,37 +27,42 @@ class Sweep:
 
     layout: Layout
     width: int
-    straddles: bool = False  # A vector may run over the end of the last axis.
-    is_plain: bool = False  # One element for each thread, and positions in 64 bits.
+    way: Way = "aligned"
 
     @property
     def requires(self) -> list[str]:
         layout, rows = self.layout, self.layout.rows
-        if self.straddles:
-            whole = [f"({rows.count}) % {self.width} == 0", f"{rows.sizes[-1]} >= {self.width}"]
-            return layout.is_aligned(self.width) + whole + rows.is_narrow()
-        return [] if self.is_plain else layout.requires(self.width) + rows.is_narrow(self.width)
+        if self.way == "flat":
+            long_enough = [f"{rows.sizes[-1]} >= {self.width}"] if len(rows.axes) > 1 else []
+            return layout.is_aligned(layout.dense, self.width) + long_enough + rows.is_narrow()
+        return [] if self.way == "plain" else layout.requires(self.width) + rows.is_narrow(self.width)
 
     @property
     def tiles(self) -> int:
         """Enough loads in flight. Broadcast arrays do not count, since they come from the cache."""
-        nest = self.layout.nest
-        streamed = [node.element for node in loads_in(values_of(nest.stores)) if set(node.dims) == nest.kept]
-        per_tile = self.width * (sum(element.array.itemsize for element in streamed) or self.layout.itemsize)
-        if self.is_plain or not nest.kept:
+        layout, nest = self.layout, self.layout.nest
+        streamed = [node.element.array.itemsize for node in nest.loads if set(node.dims) == nest.kept]
+        per_tile = self.width * (sum(streamed) or layout.itemsize // 2)
+        if self.way == "plain" or not nest.kept:
             return 1
         if self.width == 1:
-            return max(1, min(2 * BYTES_IN_FLIGHT // per_tile, BYTES_IN_FLIGHT // self.layout.itemsize))
-        slow = self.layout.itemsize < 4 and self.layout.nest.is_long and per_tile <= 2 * BYTES_IN_FLIGHT
-        return max(1 + slow, BYTES_IN_FLIGHT // per_tile)
+            most = BYTES_IN_FLIGHT // layout.itemsize if len(streamed) == 1 else 4 if streamed else 8
+            return max(1, min(most, 2 * BYTES_IN_FLIGHT // per_tile))
+        # Narrow types leave so little time for each element that a thread's setting up may count.
+        is_slow = layout.itemsize < 4 and nest.is_long and per_tile <= 2 * BYTES_IN_FLIGHT
+        is_slow |= self.width * layout.itemsize < VECTOR_BYTES
+        return max(1 + is_slow, BYTES_IN_FLIGHT // per_tile)
 
     def plan(self, interface: Interface, tiles: int) -> dict[str, Any]:
-        rows, narrow = self.layout.rows, 0 if self.is_plain else 1 if self.straddles else self.width
-        speller = Speller(interface, [rows], self.layout.inner, self.width, narrow=narrow)
+        layout, rows, is_flat = self.layout, self.layout.rows, self.way == "flat"
+        narrow = {"aligned": self.width, "flat": 1, "plain": 0}[self.way]
+        aligned = layout.dense if is_flat else None
+        speller = Speller(interface, [rows], layout.inner, self.width, narrow=narrow, aligned=aligned)
         return {
-            "body": speller.storing(rows, self.layout.nest.stores),
+            "body": speller.storing(rows, layout.nest.stores),
             "count": speller.integer(rows.count),
-            "run": speller.divisor(rows.sizes[-1]) if self.straddles else "",
+            "run": speller.divisor(rows.sizes[-1]) if is_flat and len(rows.axes) > 1 else "",
+            "has_tail": is_flat,
             "width": self.width,
             "tiles": tiles,
         }
@@ -60,27 +70,43 @@ class Sweep:
 
 def plan_elementwise(planning: Planning, nests: Sequence[Nest], prefix: str) -> list[manifest.Variant]:
     layouts = [Layout(nest) for nest in nests]
-    vectors = [Sweep(layout, layout.widths[0]) for layout in layouts]
-    choices = [("", vectors)] if any(sweep.width > 1 for sweep in vectors) else []
-    if len(layouts) == 1 and layouts[0].may_straddle:
-        choices.append(("straddling_", [Sweep(layouts[0], VECTOR_BYTES // layouts[0].itemsize, straddles=True)]))
-    choices.append(("", [Sweep(layout, 1) for layout in layouts]))
-    prefers = []
+    choices = dict(_choices(layouts))
+    work = sum((layout.rows.count * layout.itemsize for layout in layouts), Poly())
+    # The plain way is the fastest while every processor can run all its threads at once.
+    is_large = [f"{work} > {planning.target.processors * _SMALL_BYTES}"] if "plain_x1" in choices else []
+    return [
+        elementwise_variant(planning, sweeps, prefix, name, [] if name == "plain_x1" else is_large)
+        for name, sweeps in choices.items()
+    ]
+
+
+def _choices(layouts: Sequence[Layout]) -> Iterator[tuple[str, list[Sweep]]]:
+    """In the order that a host tries them."""
+    vectors = [vector_sweep(layout) for layout in layouts]
+    if (width := max(sweep.width for sweep in vectors)) > 1:
+        yield f"x{width}", vectors
+    first, *others = layouts
+    if not others and len(first.rows.axes) > 1 and first.has_flat_vectors:
+        # Loads that come lane by lane are worth it only for narrow types. Wide ones keep up as scalars.
+        by_lane = any(first.inner in element.dims for element in first.elements if element not in first.dense)
+        if first.itemsize < 4 or not by_lane:
+            width = BY_LANE_WIDTH if by_lane else first.vector_width
+            yield f"straddling_x{width}", [Sweep(first, width, "flat")]
+    yield "x1", [Sweep(layout, 1) for layout in layouts]
     if any(len(layout.rows.axes) > 1 or layout.nest.is_long for layout in layouts):
-        # Besides fitting any size, it is the fastest while it leaves no processor with more than it can run at once.
-        choices.append(("plain_", [Sweep(layout, 1, is_plain=True) for layout in layouts]))
-        work = sum((layout.rows.count * layout.itemsize for layout in layouts), Poly())
-        prefers = [f"{work} > {planning.target.processors * _SMALL_BYTES}"]
-    variants = []
-    for kind, sweeps in choices:
-        name = f"{kind}x{max(sweep.width for sweep in sweeps)}"
-        requires = list(dict.fromkeys(test for sweep in sweeps for test in sweep.requires))
-        launch = elementwise_launch(planning, sweeps, prefix + name)
-        variants.append(manifest.Variant(name, [launch], requires, [] if sweeps[0].is_plain else prefers))
-    return variants
+        yield "plain_x1", [Sweep(layout, 1, "plain") for layout in layouts]
 
 
-def elementwise_launch(planning: Planning, sweeps: Sequence[Sweep], suffix: str) -> manifest.Launch:
+def vector_sweep(layout: Layout) -> Sweep:
+    """The widest way that loads whole vectors."""
+    if len(layout.rows.axes) == 1 and all(element in layout.dense or not element.dims for element in layout.elements):
+        return Sweep(layout, layout.vector_width, "flat")
+    return Sweep(layout, layout.widths[0])
+
+
+def elementwise_variant(
+    planning: Planning, sweeps: Sequence[Sweep], prefix: str, name: str, prefers: Sequence[str] = ()
+) -> manifest.Variant:
     threads = planning.overrides.threads or THREADS
     interface = Interface(planning.signature)
     loops = [sweep.plan(interface, planning.overrides.tiles or sweep.tiles) for sweep in sweeps]
@@ -90,5 +116,7 @@ def elementwise_launch(planning: Planning, sweeps: Sequence[Sweep], suffix: str)
     ]
     # From sm_100, `ptxas` spills a little to fit one more block, unless it is told that one is enough.
     plan = {"threads": threads, "blocks": 1 if planning.target.capability >= 100 else None, "loops": loops}
-    entry = planning.add(suffix, "elementwise.j2", interface.params, plan)
-    return manifest.Launch(entry, interface.parameters, [" + ".join(blocks)], [str(threads)])
+    entry = planning.add(prefix + name, "elementwise.j2", interface.params, plan)
+    launch = manifest.Launch(entry, interface.parameters, [" + ".join(blocks)], [str(threads)])
+    requires = dict.fromkeys(test for sweep in sweeps for test in sweep.requires)
+    return manifest.Variant(name, [launch], list(requires), list(prefers))

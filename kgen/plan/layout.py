@@ -1,14 +1,15 @@
 """Lays a loop nest over memory: the order of its dimensions, which of them merge, and its vector width."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from kgen.plan.stages import Nest, loads_in, state_words, values_of
-from kgen.shapes import Dim, Poly, product
-from kgen.spec.graph import Element, Integer, Store, folds_in, union, walk
+from kgen.shapes import Dim, Poly, Variable, product
+from kgen.spec.graph import Element, Integer, Store, union, walk
 
 VECTOR_BYTES = 16
+BY_LANE_WIDTH = 4  # Of a vector that is loaded lane by lane. With more lanes, the loads crowd the L1 cache.
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Axes:
 
     index: str  # The index's name in a template.
     axes: tuple[tuple[Dim, ...], ...]
+    _in_indices: dict[Poly, tuple[Poly, dict[Variable, str]]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def sizes(self) -> list[Poly]:
@@ -37,6 +39,20 @@ class Axes:
         for dim in self.dims:
             flat = flat * dim.size + Poly.of(dim)
         return flat
+
+    def in_indices(self, poly: Poly) -> tuple[Poly, dict[Variable, str]]:
+        """In terms of the flat index where it can be, and otherwise of the axes' positions; and the names of those."""
+        if poly not in self._in_indices:
+            self._in_indices[poly] = self._with_indices(poly) if set(poly.dims) & set(self.dims) else (poly, {})
+        return self._in_indices[poly]
+
+    def _with_indices(self, poly: Poly) -> tuple[Poly, dict[Variable, str]]:
+        index, scale = Dim(f"({self.index})", Poly()), poly.slope(self.dims[-1])
+        rest = poly - self.flat * scale
+        if not set(rest.dims) & set(self.dims):
+            return rest + scale * Poly.of(index), {index: self.index}
+        merged = {dim: Poly() for axis in self.axes for dim in axis[:-1]}
+        return poly.substitute(merged), {axis[-1]: f"{self.index}{number}" for number, axis in enumerate(self.axes)}
 
     def is_narrow(self, unit: int = 1) -> list[str]:
         """What must hold to find the positions in 32 bits, from an index that counts runs of `unit` elements."""
@@ -79,7 +95,7 @@ class Layout:
         """Follow the widest array, but end with the dimension that the fewest arrays step through in strides."""
         dims = self.nest.kept | self.nest.folded
         spans = [element.dims for element in self.elements]
-        spans += [fold.dims + fold.over for fold in folds_in(values_of(self.nest.stores))]
+        spans += [fold.dims + fold.over for fold in self.nest.folds]
         spans.sort(key=len, reverse=True)
         order = [dim for dim in union(spans) if dim in dims]
         if order:
@@ -102,7 +118,7 @@ class Layout:
     @cached_property
     def vector_width(self) -> int:
         """Narrower than 16 bytes only where each lane is a row with a reduction of its own, and registers are short."""
-        folds = folds_in(values_of(self.nest.stores))
+        folds = self.nest.folds
         crowded = not self.folds_inner and sum(map(state_words, folds)) > 2
         return min(VECTOR_BYTES // self.itemsize, 4 if crowded else VECTOR_BYTES)
 
@@ -115,23 +131,21 @@ class Layout:
             return [1]
         return [width, 1]
 
-    @cached_property
-    def may_straddle(self) -> bool:
-        """Whether vectors may run over the ends of the last axis: all that changes along it follows the flat index."""
-        rows = self.rows
-        if len(rows.axes) < 2 or any(isinstance(n, Integer) and n.dims for n in walk(values_of(self.nest.stores))):
-            return False
-        return all(each.offset == rows.flat for each in self.elements if set(each.dims) & set(rows.axes[-1]))
+    @property
+    def has_flat_vectors(self) -> bool:
+        """Whether all that it stores is dense, and only loads depend on the positions."""
+        counts = any(isinstance(node, Integer) and node.dims for node in walk(values_of(self.nest.stores)))
+        return not counts and all(store.element in self.dense for store in self.nest.stores)
 
     @cached_property
     def dense(self) -> list[Element]:
         """Those whose rows lie end to end."""
         flat = self.rows.flat * self.columns.count + self.columns.flat
-        return [element for element in self.elements if self.folds_inner and element.offset == flat]
+        return [element for element in self.elements if element.offset == flat]
 
     @cached_property
     def dense_reads(self) -> list[Element]:
-        return [node.element for node in loads_in(values_of(self.nest.stores)) if node.element in self.dense]
+        return [node.element for node in self.nest.loads if node.element in self.dense]
 
     @cached_property
     def anchors(self) -> list[Element]:
@@ -144,15 +158,16 @@ class Layout:
             else []
         )
 
-    def is_aligned(self, width: int) -> list[str]:
-        arrays = [element.array for element in self.contiguous if not element.array.name.startswith("_")]
+    @staticmethod
+    def is_aligned(elements: Iterable[Element], width: int) -> list[str]:
+        arrays = [element.array for element in elements if not element.array.name.startswith("_")]
         return [f"{array.name} % {min(array.itemsize * width, VECTOR_BYTES)} == 0" for array in arrays]
 
     def requires(self, width: int) -> list[str]:
         """What must hold for whole, aligned vectors."""
         if width == 1:
             return []
-        tests = self.is_aligned(width)
+        tests = self.is_aligned(self.contiguous, width)
         for poly, divisor in self._multiples(width):
             tests.append(f"({poly}) % {divisor} == 0" if len(poly.terms) > 1 else f"{poly} % {divisor} == 0")
         return list(dict.fromkeys(tests))

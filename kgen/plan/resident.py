@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from kgen import manifest
-from kgen.plan.stages import loads_in, rounds_of, values_of
+from kgen.plan.stages import loads_in, values_of
 from kgen.plan.teams import HELD_WORDS, Geometry, Teams
 from kgen.shapes import Poly
-from kgen.spec.graph import Load, folds_in
 from kgen.targets import MAX_THREADS
 
 _HELD_SCALARS = 24  # Fewer than `HELD_WORDS`, since each has a bounds test of its own.
@@ -28,30 +27,52 @@ class _Tier:
 
 
 def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
-    values = values_of(teams.nest.stores)
-    folded = loads_in(fold.operands[0] for fold in folds_in(values))
-    late = [node for node in loads_in(values_of(teams.nest.per_column)) if node not in folded]
-    for tier in _tiers(teams, folded, late):
-        columns = teams.step * tier.tiles * tier.cluster
-        wanted = f"cdiv({teams.count}, {columns})"
-        if teams.layout.folds_inner:
-            geometry = teams.along_x(wanted, tier.lanes, tier.whole_warps, tier.cluster, len(rounds_of(values)))
-        else:
-            one_warp = f"_sharing * {teams.target.warp} // {teams.threads}"
-            geometry = teams.along_y(f"1 if {wanted} <= 1 else min({teams.threads}, max(pow2({wanted}), {one_warp}))")
+    nest, layout, speller = teams.nest, teams.layout, teams.speller()
+    folded = loads_in(fold.operands[0] for fold in nest.folds)
+    late = [node for node in loads_in(values_of(nest.per_column)) if node not in folded]
+    held, packed = max(teams.words(folded), 1), teams.words(folded, widened=False)
+    late_words = teams.words(late, widened=False)
+    row_start = {dim: Poly() for dim in layout.columns.dims}
+    code = {
+        "prefetched": teams.prefetched(speller),
+        "held": {"locate": speller.locate(layout.columns), "reads": speller.reads(folded)},
+        "anchor": speller.address(layout.anchors[0].at(row_start)) if teams.ragged else "",
+        **teams.bodies(speller, held=folded),
+    }
+    for tier in _tiers(teams, held, is_narrow=2 * packed <= held, is_crowded=len(late) > 2 or teams.is_heavy):
         name = f"{'ragged_' * teams.ragged}{'cluster' if tier.cluster > 1 else 'resident'}{tier.tiles}"
-        yield teams.variant(
-            name,
-            [_launch(teams, name, folded, late, tier, geometry)],
-            [f"{teams.count} <= {columns * tier.lanes}"],
-            prefers=list(tier.prefers),
-            define=geometry.define,
+        geometry = _geometry(teams, tier)
+        launch = teams.launch(
+            f"{name}_x{teams.width}",
+            "resident.j2",
+            speller,
+            geometry,
+            [f"_blocks * {tier.cluster}" if tier.cluster > 1 else "_blocks"],
+            f"{4 * packed * tier.stashed} * _lanes" if tier.stashed else "0",
+            tiles=tier.tiles,
+            width=teams.width,
+            stashed=tier.stashed,
+            cluster=tier.cluster,
+            # Left to choose for itself, `ptxas` takes so many registers that fewer blocks fit.
+            blocks=MAX_THREADS // geometry.threads if tier.whole_warps else None,
+            batches=tuple(end + (teams.ragged and end == tier.tiles) for end in _batches(tier, held, late_words)),
+            **code,
         )
+        fits = f"{teams.count} <= {teams.step * tier.tiles * tier.cluster * tier.lanes}"
+        yield teams.variant(name, [launch], [fits], prefers=list(tier.prefers), define=geometry.define)
 
 
-def _tiers(teams: Teams, folded: list[Load], late: list[Load]) -> Iterator[_Tier]:
-    """In the order that a host tries them."""
-    target, words = teams.target, max(teams.words(folded), 1)
+def _geometry(teams: Teams, tier: _Tier) -> Geometry:
+    wanted = f"cdiv({teams.count}, {teams.step * tier.tiles * tier.cluster})"
+    if teams.layout.folds_inner:
+        return teams.along_x(wanted, tier.lanes, tier.whole_warps, tier.cluster, len(teams.nest.rounds))
+    one_warp = f"_sharing * {teams.target.warp} // {teams.threads}"
+    return teams.along_y(f"1 if {wanted} <= 1 else min({teams.threads}, max(pow2({wanted}), {one_warp}))")
+
+
+def _tiers(teams: Teams, words: int, is_narrow: bool, is_crowded: bool) -> Iterator[_Tier]:
+    """In the order that a host tries them. A tile takes `words`, or half of them in memory if it `is_narrow`."""
+    target = teams.target
     most_tiles = (HELD_WORDS if teams.width > 1 else _HELD_SCALARS) // words
     if not most_tiles:
         return
@@ -63,13 +84,13 @@ def _tiers(teams: Teams, folded: list[Load], late: list[Load]) -> Iterator[_Tier
         return
     shorter = {tier.tiles: tier for tier in _short_tiers(teams) if tier.tiles < most_tiles}
     # A smaller block leaves each thread more registers, and chips before sm_70 spend more of them on addresses.
-    lanes = MAX_THREADS - 256 * (len(late) > 2 or teams.is_heavy) - 256 * (0 < target.capability < 70)
+    lanes = MAX_THREADS - 256 * is_crowded - 256 * (0 < target.capability < 70)
     longest = _Tier(most_tiles, lanes, whole_warps=bool(shorter) or teams.ragged)
     if target.max_cluster > 1:
         cluster = replace(longest, whole_warps=True, cluster=target.max_cluster)
         paired, few = most_tiles * teams.step * _PAIRED_LANES, target.processors // cluster.cluster
         # Narrow types take more arithmetic for each byte, and cannot spare a processor's waiting.
-        if teams.step > 1 and most_tiles > 1 and 2 * teams.words(folded, widened=False) <= words:
+        if is_narrow and most_tiles > 1:
             prefers = (f"{teams.count} > {paired * cluster.cluster}", f"{teams.rows} > {few}")
             stashed = 2 * most_tiles - most_tiles * 3 // 4
             yield replace(cluster, tiles=2 * most_tiles, stashed=stashed, lanes=lanes // 2, prefers=prefers)
@@ -86,34 +107,6 @@ def _short_tiers(teams: Teams) -> list[_Tier]:
         return [_Tier(chosen or 8, _PAIRED_LANES)]
     short_or_few = f"{teams.count} <= {2 * teams.step * target.warp} or {teams.rows} <= {target.processors}"
     return [_Tier(2, _PAIRED_LANES, prefers=(short_or_few,)), _Tier(chosen or 4, _PAIRED_LANES, whole_warps=True)]
-
-
-def _launch(
-    teams: Teams, name: str, folded: list[Load], late: list[Load], tier: _Tier, geometry: Geometry
-) -> manifest.Launch:
-    """`folded` is what the reductions read, and `late` what only the stores do."""
-    speller, layout = teams.speller(), teams.layout
-    batches = _batches(tier, teams.words(folded), teams.words(late, widened=False))
-    row_start = {dim: Poly() for dim in layout.columns.dims}
-    return teams.launch(
-        f"{name}_x{teams.width}",
-        "resident.j2",
-        speller,
-        geometry,
-        [f"_blocks * {tier.cluster}" if tier.cluster > 1 else "_blocks"],
-        f"{4 * tier.stashed * teams.words(folded, widened=False)} * _lanes" if tier.stashed else "0",
-        tiles=tier.tiles,
-        width=teams.width,
-        stashed=tier.stashed,
-        cluster=tier.cluster,
-        # Left to choose for itself, `ptxas` takes so many registers that fewer blocks fit.
-        blocks=MAX_THREADS // geometry.threads if tier.whole_warps else None,
-        prefetched=teams.prefetched(speller),
-        anchor=speller.address(layout.anchors[0].at(row_start)) if teams.ragged else "",
-        held={"locate": speller.locate(layout.columns), "reads": speller.reads(folded)},
-        batches=tuple(end + (teams.ragged and end == tier.tiles) for end in batches),
-        **teams.bodies(speller, held=folded),
-    )
 
 
 def _batches(tier: _Tier, held: int, late: int) -> list[int]:

@@ -1,11 +1,12 @@
-"""Other ways to take the same reductions, each of which suits one way of reading a row."""
+"""Other ways to write a loop nest, each of which suits some variants."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from kgen.plan.stages import Nest
+from kgen.shapes import Dim, Poly
 from kgen.spec.arithmetic import apply, literal, reduce
-from kgen.spec.graph import Apply, Fold, Named, Node, named, rewrite
+from kgen.spec.graph import Apply, Element, Fold, Integer, Load, Named, Node, Store, load, named, rewrite
 
 
 def rewritten(nest: Nest, rule: Callable[[Node], Node | None]) -> Nest:
@@ -42,3 +43,25 @@ def _operands(node: Node, operation: str) -> list[Node]:
 
 def _bare(node: Node) -> Node:
     return _bare(node.operands[0]) if isinstance(node, Named) else node
+
+
+def without(nest: Nest, unit: Dim) -> Nest:
+    """What is left of a nest where a dimension has size 1. It must be all that the nest folds, if it folds any."""
+
+    def shrunk(element: Element) -> Element:
+        shape = tuple(replace(dim, size=Poly.of(1)) if dim.size == unit.size else dim for dim in element.array.shape)
+        return replace(element, array=replace(element.array, shape=shape)).at({unit: Poly()})
+
+    def rule(node: Node) -> Node | None:
+        match node:
+            case Load(element=element):
+                return load(shrunk(element))
+            case Integer(value=value):
+                return replace(node, value=value.substitute({unit: Poly()}))
+            case Fold(operation=operation, operands=[operand]):
+                only = named("only", rewrite(operand, rule))
+                return named("only", apply("subtract", only, only)) if operation == "var" else only
+        return None
+
+    stores = tuple(Store(shrunk(store.element), rewrite(store.value, rule)) for store in nest.stores)
+    return Nest(nest.kept - {unit}, frozenset(), stores)

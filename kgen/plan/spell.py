@@ -126,19 +126,10 @@ class Speller:
         self._uses = Counter[str]()
 
     def integer(self, poly: Poly) -> str:
-        """In terms of each group's flat index where it can be, and otherwise of its axes' positions."""
         spelling: dict[Variable, str] = {}
         for group in self.groups:
-            if not group.dims:
-                continue
-            index, scale = Dim(f"({group.index})", Poly()), poly.slope(group.dims[-1])
-            rest = poly - group.flat * scale
-            if not set(rest.dims) & set(group.dims):
-                poly, spelling[index] = rest + scale * Poly.of(index), group.index
-                continue
-            for number, (*outer, dim) in enumerate(group.axes):
-                poly = poly.substitute({merged: Poly() for merged in outer})
-                spelling[dim] = f"{group.index}{number}"
+            poly, names = group.in_indices(poly)
+            spelling |= names
         return self.interface.in_known_terms(poly).format(lambda name: spelling.get(name) or self._size(str(name)))
 
     def _size(self, name: str) -> str:

@@ -1,23 +1,24 @@
 """Variants of a reduction in which several blocks share a row. Each round is two launches: parts, then combining."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kgen import manifest
-from kgen.plan.elementwise import Sweep, elementwise_launch
+from kgen.plan.elementwise import Sweep, elementwise_variant
 from kgen.plan.layout import Layout
 from kgen.plan.model import bytes_of
 from kgen.plan.rewrites import rewritten
 from kgen.plan.spell import tuple_of
-from kgen.plan.stages import Nest, loads_in, rounds_of, state_words, values_of
+from kgen.plan.stages import Nest, loads_in, state_words, values_of
 from kgen.plan.streamed import batch_tiles, blocks_at_once, walking
 from kgen.plan.teams import Geometry, Teams
 from kgen.shapes import Dim, Poly, volume
-from kgen.spec.graph import Array, Fold, Store, at, folds_in, load, union
+from kgen.spec.graph import Array, Fold, Store, at, load, union
 from kgen.targets import MAX_THREADS
 
-FEWER = 8
-BLOCKS_PER_PROCESSOR = 16  # Of 256 threads each. They fit at once, and keep memory busy.
+# Blocks for each processor, by the bytes of a thread's state. Many even out the work, but each has to merge its own.
+_BLOCKS_BY_STATE = ((8, 16), (32, 8), (math.inf, 4))
 SPLIT_BATCHES = 4  # A team that would wait for memory more times than this is worth a second launch.
 _SHORT_RUN_BYTES = 512
 _LEAST_FOLDED = 16  # Values to a state. With fewer, the workspace costs more than vectors save.
@@ -39,8 +40,8 @@ _PLAIN = _Parts("split", 1, Poly.of("_parts"))
 
 def split_variant(teams: Teams) -> manifest.Variant:
     nest, launches, workspace, requires = teams.nest, [], [], teams.layout.columns.is_narrow()
-    for number in range(len(rounds_of(values_of(nest.stores)))):
-        folds, *later = rounds_of(values_of(nest.stores))
+    for number in range(len(nest.rounds)):
+        folds, *later = nest.rounds
         stem = f"_{teams.prefix}round{number}"
         totals = {f: Array(f"{stem}_total{index}", f.dtype, teams.layout.rows.dims) for index, f in enumerate(folds)}
         rest = _with_totals(nest, totals)
@@ -56,9 +57,9 @@ def split_variant(teams: Teams) -> manifest.Variant:
     if nest.per_column:
         finish = Layout(Nest(nest.kept | nest.folded, frozenset(), tuple(nest.per_column)))
         width = finish.widths[0 if teams.width > 1 else -1]
-        sweep = Sweep(finish, width)
-        requires += sweep.requires
-        launches.append(elementwise_launch(teams.planning, [sweep], f"{teams.prefix}finish_x{width}"))
+        storing = elementwise_variant(teams.planning, [Sweep(finish, width)], teams.prefix, f"finish_x{width}")
+        requires += storing.requires
+        launches += storing.launches
     prefers = ["_parts > 1", f"_batches > {SPLIT_BATCHES}"]
     define = _define(teams)
     return teams.variant("split", launches, requires, prefers=prefers, define=define, workspace=bytes_of(workspace))
@@ -71,7 +72,7 @@ def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
     """
     layout, rows = teams.layout, teams.rows
     width = layout.vector_width
-    folds = folds_in(values_of(teams.nest.stores))
+    folds = teams.nest.folds
     if layout.folds_inner and len(layout.columns.axes) > 1:
         # As in `sum(x[n, c, s], n, s)`: first sum over n, for each (c, s).
         run = volume(layout.columns.axes[-1])
@@ -107,7 +108,7 @@ def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
 
 
 def _define(teams: Teams, parts: _Parts = _PLAIN) -> dict[str, str]:
-    blocks = teams.target.processors * (BLOCKS_PER_PROCESSOR if teams.state_bytes() <= 8 else FEWER)
+    blocks = teams.target.processors * next(count for size, count in _BLOCKS_BY_STATE if teams.state_bytes <= size)
     return walking(teams, split=True).define | {
         "_batches": f"cdiv({teams.count}, _lanes * {teams.step * batch_tiles(teams)})",
         "_parts": f"max(1, min(_batches, {blocks} // max(1, _blocks)))",

@@ -22,7 +22,8 @@ def staged_variants(teams: Teams) -> Iterator[manifest.Variant]:
     layout, nest = teams.layout, teams.nest
     arrays = [element.array for element in layout.dense]
     others = {element.array for element in layout.elements if element not in layout.dense}
-    if not arrays or others & set(arrays) or any(store.element not in layout.dense for store in nest.per_column):
+    stores_others = any(store.element.array in others for store in nest.per_column)
+    if not arrays or not layout.folds_inner or stores_others or others.intersection(arrays):
         return
     buffers = list(_buffers(teams))
     # Each thread copies whole vectors.
@@ -52,7 +53,7 @@ def staged_variants(teams: Teams) -> Iterator[manifest.Variant]:
         ],
         **teams.bodies(speller),
     )
-    requires = [f"{array.name} % {VECTOR_BYTES} == 0" for array in arrays if not array.name.startswith("_")]
+    requires = layout.is_aligned(layout.dense, widest)
     requires.append(f"{teams.count} <= {run * _MOST_LANES}")
     prefers = [f"({teams.rows}) * ({teams.count}) >= {_WORTH_STAGING}"]
     yield manifest.Variant("staged", [launch], requires, prefers, define)

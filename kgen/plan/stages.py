@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from kgen.shapes import Dim
 from kgen.spec.graph import Apply, Array, Element, Fold, Load, Node, Store, folds_in, load, rewrite, walk
@@ -27,7 +28,19 @@ class Nest:
     def per_column(self) -> list[Store]:
         return [store for store in self.stores if set(store.dims) != self.kept]
 
-    @property
+    @cached_property
+    def loads(self) -> list[Load]:
+        return loads_in(values_of(self.stores))
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return folds_in(values_of(self.stores))
+
+    @cached_property
+    def rounds(self) -> list[list[Fold]]:
+        return rounds_of(values_of(self.stores))
+
+    @cached_property
     def is_long(self) -> bool:
         """Whether it has f64, or a function of many instructions."""
         operations = (node for node in walk(values_of(self.stores)) if isinstance(node, Apply | Fold))
@@ -36,7 +49,7 @@ class Nest:
     @property
     def rereads(self) -> bool:
         """Whether it goes through a row more than once."""
-        return bool(self.per_column) or len(rounds_of(values_of(self.stores))) > 1
+        return bool(self.per_column) or len(self.rounds) > 1
 
 
 Stage = tuple[Nest, ...]  # One nest with reductions, or any number without.

@@ -10,8 +10,8 @@ from kgen.dtypes import size_of
 from kgen.plan.layout import VECTOR_BYTES, Layout
 from kgen.plan.model import Planning
 from kgen.plan.spell import Interface, Speller, tuple_of
-from kgen.plan.stages import rounds_of, state_words, values_of
-from kgen.spec.graph import Apply, Fold, Load, folds_in, walk
+from kgen.plan.stages import state_words, values_of
+from kgen.spec.graph import Apply, Fold, Load, walk
 
 HELD_WORDS = 32  # Registers that a thread may fill with its row: half of what a block of 1,024 leaves it.
 TEAM_SHARED_BYTES = 32 * 1024
@@ -43,17 +43,19 @@ class Teams:
         operations = [node for node in walk(values_of(self.nest.stores)) if isinstance(node, Apply | Fold)]
         return len(operations) > _MANY_OPERATIONS or self.nest.is_long
 
+    @cached_property
     def state_bytes(self) -> int:
         """What a thread carries for its reductions."""
-        folds = folds_in(values_of(self.nest.stores))
+        folds = self.nest.folds
         rows = 1 if self.layout.folds_inner else self.width
         return rows * sum(state_words(fold) * size_of(fold.dtype) for fold in folds)
 
     def words(self, loads: Iterable[Load], widened: bool = True) -> int:
         """Registers that one tile of these takes: as it is loaded, or once it is widened for arithmetic."""
+        speller = self.speller()
 
         def of(node: Load) -> int:
-            dtype = node.dtype if widened or self.speller().is_gathered(node.element) else node.element.array.dtype
+            dtype = node.dtype if widened or speller.is_gathered(node.element) else node.element.array.dtype
             return max(1, (self.width if self.layout.inner in node.dims else 1) * size_of(dtype) // 4)
 
         return sum(map(of, set(loads)))
@@ -77,7 +79,7 @@ class Teams:
         `lanes` is a power of two. With `_sharing` of them, a full block has no more `teams` than are wanted or fit.
         """
         # Teams meet in shared memory, where each warp leaves a state for each team.
-        fitting = TEAM_SHARED_BYTES // (self.state_bytes() * (self.threads // self.target.warp))
+        fitting = TEAM_SHARED_BYTES // (self.state_bytes * (self.threads // self.target.warp))
         most = min(32, 1 << max(fitting.bit_length() - 1, 0))
         define = {
             "_vectors": f"cdiv({self.rows}, {self.width})",
@@ -98,13 +100,14 @@ class Teams:
         """The whole nest's code, for a template that does it all."""
         nest, columns = self.nest, self.layout.columns
         return {
-            "rounds": [speller.folding(columns, folds, held) for folds in rounds_of(values_of(nest.stores))],
+            "rounds": [speller.folding(columns, folds, held) for folds in nest.rounds],
             "per_column": speller.storing(columns, nest.per_column, held),
             "per_row": speller.storing(None, nest.per_row),
         }
 
     def prefetched(self, speller: Speller) -> str:
-        return tuple_of(speller.interface.array(element.array) for element in self.layout.dense_reads)
+        dense = self.layout.dense_reads if self.layout.folds_inner else []
+        return tuple_of(speller.interface.array(element.array) for element in dense)
 
     def launch(
         self,
@@ -129,9 +132,12 @@ class Teams:
     def variant(
         self, name: str, launches: list[manifest.Launch], requires: list[str], **fields: Any
     ) -> manifest.Variant:
-        if self.ragged:
-            first, *others = (element.array.name for element in self.layout.anchors)
-            requires = [f"({other} - {first}) % {VECTOR_BYTES} == 0" for other in others] + requires
-        else:
-            requires = list(dict.fromkeys(self.layout.requires(self.width) + requires))
+        requires = list(dict.fromkeys(self._alignment + requires))
         return manifest.Variant(f"{name}_x{self.width}", launches, requires, **fields)
+
+    @cached_property
+    def _alignment(self) -> list[str]:
+        if not self.ragged:
+            return self.layout.requires(self.width)
+        first, *others = (element.array.name for element in self.layout.anchors)
+        return [f"({other} - {first}) % {VECTOR_BYTES} == 0" for other in others]
