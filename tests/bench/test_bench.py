@@ -71,7 +71,8 @@ def test_calls_go_round_the_sets(bench, card):
     ],
     ids=["in place", "own template", "gemm", "attention"],
 )
-def test_each_kind_is_checked(bench, card, arguments, operations):
+def test_each_kind_is_checked(bench, card, monkeypatch, arguments, operations):
+    monkeypatch.setattr("kgen.bench.data.PERIOD", 30011)  # A matrix unit's bounds count on independent terms.
     right = bench(*arguments)
     (case,) = right.report["cases"]
     assert (right.status, case["operations"], case["failure"]) == (0, operations, "")

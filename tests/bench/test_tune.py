@@ -8,7 +8,10 @@ import pytest
 
 import kgen
 from kgen.bench.stand import schedule_of
+from kgen.check.attention_problem import Layout, answer, make_problem
+from kgen.check.attention_trials import Call
 from kgen.compiler import plan
+from kgen.emulator.device import Emulator
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS
 from tests.support import ROOT
@@ -53,7 +56,8 @@ def test_a_winner_is_used_at_its_sizes_alone(tune, command):
     assert winners() == [({"n": 64}, {"threads": 128})]
     assert (threads_at(64), threads_at(68), threads_at(64, "sm_80")) == (128, usual, usual)
 
-    assert command("build", "spec.toml").status == 0
+    assert command("build", "spec.toml", "--header").status == 0
+    assert "`x4_tuned1`" in Path("out/spec/tuned/sm_90a.h").read_text()
     first = json.loads(Path("out/spec/tuned/sm_90a.json").read_text())["kernels"]["scale"]["stages"][0]["variants"][0]
     assert (first["name"], first["prefers"], first["launches"][0]["block"]) == ("x4_tuned1", ["n == 64"], ["128"])
     assert "ok: 3 variants" in command("validate", "spec.toml").out
@@ -124,6 +128,24 @@ def test_candidates_compile_in_other_processes(card, command, monkeypatch):
     card.target = TARGETS["sm_75"]
     card.cost = lambda launch: 5 if launch.entry.endswith("plain") else 10
     assert "the winner is plain\n" in command("tune", "spec.toml", "--size", "tokens=1,width=64,features=3").out
+
+
+def test_an_attention_s_winner_serves_calls_with_a_shared_plan(card, command, spec_file, monkeypatch):
+    spec_file('[kernel.decode]\nkind = "attention"\nelement = "bf16"\nkey_width = 64\nschedule.rows = [16]')
+    monkeypatch.setattr("kgen.plan.attention.choices", lambda *_: {"max_splits": (2,)})
+    monkeypatch.setattr("kgen.check.attention_trials.tuned_calls", lambda *_: [Call((70,), 2)])
+    card.target, card.cost = TARGETS["sm_80"], lambda launch: 5 if "max_splits2" in launch.entry else 10
+    assert "the winner is rows16, max_splits 2" in command("tune", "spec.toml", "--size=batch=1,heads=2,length=99").out
+    assert winners()[0][0] == {"batch": 1, "tokens": 1, "heads": 2, "kv_heads": 1, "max_pages": 2}
+
+    launched, launch = [], Emulator.launch
+    monkeypatch.setattr(Emulator, "launch", lambda *given: launched.append(given[-1].entry) or launch(*given))
+    problem = make_problem([99], 2, layout=Layout("bf16", 64, 64, own_values=True))
+    decode = kgen.load("spec.toml", target="sm_80").decode
+    shared = decode.plan(problem.lengths)
+    out, _ = decode(problem.q, problem.k, problem.v, problem.table, problem.lengths, problem.scale, plan=shared)
+    assert "max_splits2" in launched[1]
+    np.testing.assert_allclose(out.astype(float), answer(problem)[0], atol=0.01)
 
 
 def test_an_interrupt_loses_no_finished_size(tune, card):
