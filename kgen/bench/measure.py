@@ -18,7 +18,7 @@ from kgen.bench.stand import Program, Stand, program_of, schedule_of
 from kgen.bench.workload import Workload
 from kgen.check.supplied import find_file
 from kgen.check.verdict import Failure
-from kgen.errors import KgenError
+from kgen.errors import Finding, KgenError
 from kgen.listing.model import Listing
 from kgen.listing.read import read_listing
 from kgen.spec.model import Spec
@@ -28,7 +28,7 @@ Peer = Callable[[Workload], float | None]
 
 
 def pytorch_peers() -> tuple[dict[str, Peer], str]:
-    """With PyTorch's version. None, unless it is installed and can use the GPU."""
+    """With PyTorch's version. There are none unless it is installed and can use the GPU."""
     if not find_spec("torch"):
         return {}, ""
     import torch
@@ -66,7 +66,10 @@ class Bench:
                 workload = case.workload()
                 work = workload.bytes_moved, workload.operations, self._floor(workload, report)
                 measured = Measurement(case.spec.name, case.kernel.name, dict(case.sizes), *work)
-                self._measure(case, workload, measured)
+                try:
+                    self._measure(case, workload, measured)
+                except Finding as finding:  # After a fault, this process can launch nothing more.
+                    raise Finding(finding.kind, f"{case}: {finding.message}") from None
                 report.cases.append(measured)
                 time = f"{spelled(measured.microseconds)} us" if measured.microseconds else measured.state
                 print(f"[{number}/{len(cases)}] {case}: {time}", file=sys.stderr, flush=True)

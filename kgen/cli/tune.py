@@ -3,15 +3,12 @@
 import math
 from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from kgen.cli.options import Kernels, Sizes, Specs, open_specs
 from kgen.errors import KgenError
-
-if TYPE_CHECKING:
-    from kgen.spec.tuning import Winner
 
 
 def tune(
@@ -23,7 +20,6 @@ def tune(
     """Search for faster schedules at your sizes on a GPU, and save them beside each spec."""
     from kgen.bench import card as cards
     from kgen.bench.cases import cases_of, check_cases
-    from kgen.bench.report import spelled
     from kgen.check.verdict import Failure
     from kgen.spec.tuning import tuning_path
     from kgen.tune.candidates import blank_winner
@@ -53,23 +49,11 @@ def tune(
             failed = True
             continue
         changed = save(case.spec.path, blank_winner(case, card.target), outcome.winner)
-        winner = outcome.winner
-        print(f"{case}:", winner.measured if winner else f"the default stays, at {spelled(outcome.default)} us")
-        for wrong, reason in outcome.rejected:
-            print(f"  {_described(wrong)} was faster, but FAILED: {reason}")
-        if winner:
-            print(f"  the winner is {_described(winner)}")
-        tried = f"{outcome.tried} candidate{'s' * (outcome.tried != 1)}"
-        print(f"  tried {tried}" + ("" if outcome.is_complete else "; more `--seconds` would try more"), flush=True)
-        if changed:
-            print(f"  updated {tuning_path(case.spec.path)}", flush=True)
+        saved = [f"updated {tuning_path(case.spec.path)}"] * changed
+        print(f"{case}: " + "\n  ".join([*outcome.lines(), *saved]), flush=True)
     raise typer.Exit(failed)
 
 
 def _alarm(seconds: float) -> Callable[[], bool]:
     end = monotonic() + seconds
     return lambda: monotonic() > end
-
-
-def _described(winner: "Winner") -> str:
-    return ", ".join([winner.variant, *(f"{key} {value}" for key, value in winner.schedule.items())])

@@ -11,6 +11,7 @@ from kgen.errors import KgenError, suggest
 from kgen.kinds import module_of
 from kgen.plan.model import Plan
 from kgen.spec.model import Kernel, Spec
+from kgen.spec.own_template import plain_vendor
 from kgen.spec.tuning import Winner, read_winners, table_of, tuning_path
 from kgen.targets import Target, find_target
 
@@ -18,7 +19,8 @@ from kgen.targets import Target, find_target
 def choices_of(kernel: Kernel, target: Target) -> Mapping[str, Sequence[int]]:
     """The values that are worth trying, for each key that the spec's own `schedule` table leaves open."""
     if own := getattr(kernel, "template", None):
-        return dict(own.table.choices)
+        # Plain assembly is a whole listing, with no room for a second entry.
+        return {} if plain_vendor(own.file_for(target)) else dict(own.table.choices)
     planner = module_of(kernel.kind, "plan")
     declared = planner.choices(kernel, target) if hasattr(planner, "choices") else {}
     return {key: values for key, values in declared.items() if key not in table_of(kernel).get("schedule", {})}

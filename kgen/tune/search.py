@@ -1,7 +1,7 @@
 """Finds the fastest way to run one case, among those that are right."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
@@ -17,7 +17,7 @@ from kgen.bench.stand import Program, Stand, program_of
 from kgen.check.checker import check_tuned, checker_of
 from kgen.check.verdict import Failure
 from kgen.early_start import overlapping_entries, with_overlaps
-from kgen.errors import KgenError
+from kgen.errors import Finding, KgenError
 from kgen.listing.read import parse_listing
 from kgen.plan.tuned import plan_with, usable
 from kgen.spec.tuning import Winner
@@ -36,7 +36,19 @@ class Outcome:
     winner: Winner | None = None
     tried: int = 0
     is_complete: bool = False  # Whether every candidate had its turn.
-    rejected: list[tuple[Winner, str]] = field(default_factory=list)  # Faster, but wrong.
+    rejected: list[str] = field(default_factory=list)
+
+    def lines(self) -> Iterator[str]:
+        yield self.winner.measured if self.winner else f"the default stays, at {spelled(self.default)} us"
+        yield from self.rejected
+        if self.winner:
+            yield f"the winner is {described(self.winner)}"
+        more = "" if self.is_complete else "; more `--seconds` would try more"
+        yield f"tried {self.tried} candidate{'s' * (self.tried != 1)}{more}"
+
+
+def described(winner: Winner) -> str:
+    return ", ".join([winner.variant, *(f"{key} {value}" for key, value in winner.schedule.items())])
 
 
 def search(card: Card, case: Case, is_late: Callable[[], bool]) -> Outcome:
@@ -59,36 +71,44 @@ def search(card: Card, case: Case, is_late: Callable[[], bool]) -> Outcome:
                 outcome.is_complete = False
                 break
             with suppress(KgenError):  # The driver refused it, as for want of registers or shared memory.
-                glances.append((stand.time(program, budget_ms=_GLANCE_MS), candidate, program))
+                glances.append((_glance(stand, candidate, program), candidate, program))
                 outcome.tried += 1
-        glances.sort(key=lambda glance: glance[0])
-        challengers = holders + [(candidate, program) for _, candidate, program in glances]
-        _play_off(card, stand, default, challengers, len(holders) + FINALISTS, outcome)
+
+        champion = default
+        for candidate, program in holders:  # It has proved itself before, so being ahead is enough.
+            new, old = map(statistics.median, _turns(stand, program, default))
+            if new < old and _crown(card, stand, candidate, program, default, outcome):
+                champion = program
+        chances = FINALISTS
+        for _, candidate, program in sorted(glances, key=lambda glance: glance[0]):
+            if _beats(stand, program, champion):
+                if not _crown(card, stand, candidate, program, default, outcome):
+                    continue  # One that is wrong uses up no chance.
+                champion = program
+            if not (chances := chances - 1):
+                break
     return outcome
 
 
-def _play_off(
-    card: Card,
-    stand: Stand,
-    default: Program,
-    challengers: list[tuple[Candidate, Program]],
-    chances: int,
-    outcome: Outcome,
-) -> None:
-    """Each in turn meets the best so far. One that is wrong uses up no chance."""
-    champion = default
-    for candidate, program in challengers:
-        if _beats(stand, program, champion):
-            try:
-                _validate(card, stand, candidate, program)
-            except Failure as failure:
-                outcome.rejected.append((candidate.winner, str(failure)))
-                continue
-            new, old = (spelled(statistics.median(times)) for times in _turns(stand, program, default))
-            measured = f"{new} us, from {old}, on {card.name}"
-            champion, outcome.winner = program, structs.replace(candidate.winner, measured=measured)
-        if not (chances := chances - 1):
-            break
+def _glance(stand: Stand, candidate: Candidate, program: Program) -> float:
+    try:
+        return stand.time(program, budget_ms=_GLANCE_MS)
+    except Finding as finding:  # After a fault, this process can launch nothing more.
+        raise Finding(finding.kind, f"while trying {described(candidate.winner)}, {finding.message}") from None
+
+
+def _crown(
+    card: Card, stand: Stand, candidate: Candidate, program: Program, default: Program, outcome: Outcome
+) -> bool:
+    """Make it the outcome's winner, if it is right."""
+    try:
+        _validate(card, stand, candidate, program)
+    except Failure as failure:
+        outcome.rejected.append(f"{described(candidate.winner)} was faster, but FAILED: {failure}")
+        return False
+    new, old = (spelled(statistics.median(times)) for times in _turns(stand, program, default))
+    outcome.winner = structs.replace(candidate.winner, measured=f"{new} us, from {old}, on {card.name}")
+    return True
 
 
 def _turns(stand: Stand, one: Program, other: Program, overlap: bool = False) -> tuple[list[float], list[float]]:
@@ -116,5 +136,5 @@ def _validate(card: Card, stand: Stand, candidate: Candidate, program: Program) 
         launched += [launch.entry for variant in stages[-1].variants for launch in variant.launches]
     entries = [candidate.plan.entries[name] for name in dict.fromkeys(launched)]
     assembly = compiler.compile_entries(entries, card.target)
-    described = with_overlaps(structs.replace(candidate.plan.manifest, stages=stages), overlapping_entries(assembly))
-    check_tuned(checker_of(stand.workload.kernel, described), parse_listing(assembly, "candidate"), card.device, "cpu")
+    cut_down = with_overlaps(structs.replace(candidate.plan.manifest, stages=stages), overlapping_entries(assembly))
+    check_tuned(checker_of(stand.workload.kernel, cut_down), parse_listing(assembly, "candidate"), card.device, "cpu")

@@ -20,6 +20,7 @@ from kgen.bench.timing import set_count, time_calls
 from kgen.check.answer import answer
 from kgen.check.verdict import Failure
 from kgen.compiler import plan
+from kgen.errors import Finding
 from kgen.spec.read import read_spec, read_specs
 from kgen.targets import TARGETS
 from tests.bench.cards import EmulatedCard
@@ -165,6 +166,17 @@ def test_an_old_launch_that_would_take_minutes_is_left_out(monkeypatch):
     cases = cases_of(read_specs([ROOT / "specs/mlp.toml", ROOT / "specs/rnn.toml"]), sizes)
     chosen = [case for case in cases if case.kernel.name in ("softmax", "batchnorm_stats")]
     assert [bool(case.workload().old_refusal) for case in chosen] == [True, False, False]
+
+
+def test_a_fault_names_its_case_and_keeps_those_before(bench, card):
+    def fault(launches, arrays):
+        if arrays["y"].size == 4 * 9:
+            raise Finding("fault", "a kernel ended badly")
+
+    card.after_launch = fault
+    result = bench(TRANSFORMER, "--kernel", "silu", "--size", "n=8", "--size", "n=9")
+    assert (result.status, len(result.report["cases"])) == (1, 1)
+    assert "fault: transformer.silu at n=9: a kernel ended badly" in result.err
 
 
 def test_a_peer_that_fails_is_only_noted(card, command, monkeypatch):

@@ -12,6 +12,7 @@ from kgen.check.attention_problem import Layout, answer, make_problem
 from kgen.check.attention_trials import Call
 from kgen.compiler import plan
 from kgen.emulator.device import Emulator
+from kgen.errors import Finding
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS
 from tests.support import ROOT
@@ -72,7 +73,7 @@ def test_a_winner_is_used_at_its_sizes_alone(tune, command):
 def test_tuning_again_keeps_other_sizes(tune, card):
     tune("n=64", "n=32")
     before = TUNING.read_text()
-    card.cost = favouring(128, time=6)
+    card.cost = favouring(128, time=9.9)
     assert "updated" not in tune("n=64").out
     assert TUNING.read_text() == before
     card.cost = favouring(64)
@@ -97,6 +98,17 @@ def test_a_candidate_that_is_wrong_at_the_size_is_not_kept(tune, card):
     card.after_launch = lambda launches, arrays: arrays["y"].fill(0) if launches[0].block[0] == 64 else None
     assert "x4, threads 64 was faster, but FAILED: y[0] is 0.0" in tune("n=64").out
     assert winners() == [({"n": 64}, {"threads": 128})]
+
+
+def test_a_fault_names_its_candidate(tune, card):
+    def cost(launch):
+        if launch.block[0] == 64:
+            raise Finding("fault", "a kernel ended badly")
+        return 10
+
+    card.cost = cost
+    result = tune("n=64")
+    assert (result.status, result.err) == (1, "fault: while trying x4, threads 64, a kernel ended badly\n")
 
 
 def test_a_wrong_default_is_a_failure(tune, card):
