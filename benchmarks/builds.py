@@ -52,6 +52,8 @@ def report(title, *arguments, cache="off", rounds=ROUNDS):
 
 
 def main(folder):
+    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")  # As an installed kgen has it.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     build, one_target, cache = ("build", "-o", folder / "out"), ("--target", "sm_90a"), folder / "cache"
     print("| Command | Time | CPU time | Memory |\n|---|---|---|---|")
     report("`--help`", "--help")

@@ -212,6 +212,8 @@ class Expressions(ABC):
     def _Lambda(self, node: ast.FunctionDef | ast.Lambda) -> Function:
         if node.args.kwonlyargs or node.args.kwarg or node.args.posonlyargs:
             raise Mistake("a function takes only plain parameters, defaults and one `*rest`")
+        if not node.args.defaults:
+            return Function(node, self.scope, {})
         names = [parameter.arg for parameter in node.args.args]
         defaults = zip(reversed(names), map(self.evaluate, reversed(node.args.defaults)), strict=False)
         return Function(node, self.scope, dict(defaults))

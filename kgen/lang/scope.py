@@ -22,7 +22,7 @@ class Scope:
         return [self.variables, *(self.parent.chain() if self.parent else [])]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Function:
     """Inlined wherever it is called, so that any argument may be known at compile time."""
 

@@ -247,6 +247,8 @@ def _bind(function: Function, arguments: list[Any], keywords: dict[str, Any]) ->
     parameters = function.node.args
     names = [parameter.arg for parameter in parameters.args]
     bound = dict(zip(names, arguments, strict=False))
+    if len(arguments) == len(names) and not (keywords or parameters.vararg):
+        return bound
     if parameters.vararg:
         bound[parameters.vararg.arg] = tuple(arguments[len(names) :])
     elif len(arguments) > len(names):

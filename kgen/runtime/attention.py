@@ -5,7 +5,7 @@ from typing import Any
 
 from kgen.runtime import operations
 from kgen.runtime.libraries import library_of
-from kgen.runtime.tracing import Traceable, dynamo_is_tracing
+from kgen.runtime.tracing import Traceable
 from kgen.spec.attention import AttentionKernel
 from kgen.targets import Target
 
@@ -30,7 +30,7 @@ class Operation(Traceable):
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Returns `(out, lse)`. An option that is `None` takes its default."""
-        if dynamo_is_tracing():
+        if self.dynamo_is_tracing():
             return self.traced(arguments, keywords)
         keywords = {name: value for name, value in keywords.items() if value is not None}
         form: tuple[str, ...] = ("plan",) if "plan" in keywords else ()

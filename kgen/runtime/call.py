@@ -110,8 +110,10 @@ class Call:
 
     def _launch(self, layout: Layout, arrays: Mapping[str, Any], scalars: Sequence[Any]) -> None:
         addresses, mask = [*map(self.library.address, arrays.values())], self.chooser.address_mask
-        key = (*[address & mask for address in addresses], *[scalars[place] for place in self._steering])
+        key = (tuple([address & mask for address in addresses]), *[scalars[place] for place in self._steering])
         values = (*addresses, *scalars)
+        if self.chooser.checks_each_call:
+            self.chooser.check(*layout.sizes, *values)
         (layout.steps.get(key) or self.prepare(layout, key, values))(values, self.stream())
 
 

@@ -2,10 +2,11 @@
 
 import math
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
 from kgen import manifest
@@ -69,12 +70,21 @@ class Chooser:
         tests = tuple(requirement.test for requirement in kernel.requires)
         self._allows = function_of(self.known, (), tests, (tuple(kernel.workspace.values()),))
 
-        read = {(formula, name) for formula in set(_deciding(kernel, passed)) for name in names_in(formula)}
-        period = math.lcm(*(period_of(formula, name) for formula, name in read if name in arrays))
-        # Calls of the same sizes are scheduled alike if they agree in these bits of each address, and in these scalars.
+        deciding = set(_deciding(kernel, passed))
+        uses = [(formula, name) for formula in (*deciding, *tests) for name in names_in(formula) if name in arrays]
+        period = math.lcm(*starmap(period_of, uses))
+        # Calls of the same sizes are launched alike if they agree in these bits of each address, and in these scalars.
         self.address_mask = period - 1 if period.bit_count() == 1 else -1
-        self.steering = [scalar for scalar in scalars if any(name == scalar for _, name in read)]
+        self.steering = _named_in(deciding, scalars)
         self._free = set(scalars) - set(self.steering)
+        self.checks_each_call = bool(_named_in(tests, self._free))
+
+    def check(self, *known: Any) -> None:
+        """Only the kernel's requirements."""
+        with suppress(ZeroDivisionError):
+            if self._allows(*known):
+                return
+        self.schedule(known)  # It says what is wrong.
 
     def choose(self, known: Sequence[Any]) -> tuple[dict[str, int], list[Choice], list[Any]]:
         """Each workspace's bytes, the launches, and the numbers of each."""
@@ -86,12 +96,12 @@ class Chooser:
 
     def schedule(self, known: Sequence[Any]) -> manifest.Schedule:
         """The same, the slow way."""
-        # Scalars that steer nothing stay names, so that the schedule serves any of their values.
-        values = {name: value for name, value in zip(self.known, known, strict=True) if name not in self._free}
+        values = dict(zip(self.known, known, strict=True))
         try:
             with COMPILING:
                 manifest.check_requirements(self._kernel, values)
-                return manifest.schedule(self._kernel, values)
+                # Scalars that steer nothing stay names, so that the schedule serves any of their values.
+                return manifest.schedule(self._kernel, {name: values[name] for name in values.keys() - self._free})
         except KgenError as error:
             raise ArgumentError(error.problem) from None
 
@@ -114,9 +124,13 @@ class Chooser:
         return workspace, choices, numbers
 
 
+def _named_in(formulas: Iterable[str], names: Iterable[str]) -> list[str]:
+    found = {name for formula in formulas for name in names_in(formula)}
+    return [name for name in names if name in found]
+
+
 def _deciding(kernel: manifest.Kernel, passed: Collection[str]) -> Iterator[str]:
-    """The formulas that decide whether and how a call is launched."""
-    yield from (requirement.test for requirement in kernel.requires)
+    """The formulas that decide how a call is launched."""
     yield from kernel.workspace.values()
     for variant in (variant for stage in kernel.stages for variant in stage.variants):
         yield from (*variant.requires, *variant.prefers, *variant.define.values(), *variant.workspace.values())

@@ -1,8 +1,9 @@
 """Starts a kernel on a GPU. Whatever does not change from call to call is done ahead, once."""
 
 import ctypes
+import itertools
+import operator
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -51,55 +52,19 @@ class LaunchConfig(ctypes.Structure):
 
 
 class Launcher:
-    """The driver takes a pointer to each parameter, so they may lie in the order that is quickest to write.
-
-    One buffer has a call's values, in the order of `names`. Another has what its sizes decide, and then the config.
-    """
+    """One launch of a manifest, for calls that pass the values of `names`."""
 
     def __init__(self, gpu: "Gpu", function: Any, launch: manifest.Launch, names: Sequence[str]) -> None:
         self._gpu, self._function, self._entry = gpu, function, launch.entry
         self._shared_bytes = 0
-        plain = [each for each in launch.parameters if not each.map]
-        named = {each.value: each.type for each in plain}
-        computed = [each.type for each in plain if each.value not in names]
-        types = [named.get(name, _UNUSED) for name in names]
-        values = ctypes.create_string_buffer(_SLOT_BYTES * len(names))
-        numbers = ctypes.create_string_buffer(_SLOT_BYTES * len(computed) + ctypes.sizeof(LaunchConfig))
-        config = LaunchConfig.from_buffer(numbers, _SLOT_BYTES * len(computed))
-        config.attributes, config.attribute_count = ctypes.addressof(_OVERLAP), launch.overlaps
-
-        self._maps: list[_Map] = []
-        pointers, next_number = [], ctypes.addressof(numbers)
-        for parameter in launch.parameters:
-            if parameter.map:
-                self._maps.append(_Map(gpu, parameter.map, names.index(parameter.value)))
-                pointers.append(ctypes.addressof(self._maps[-1].encoded))
-            elif parameter.value in names:
-                pointers.append(ctypes.addressof(values) + _SLOT_BYTES * names.index(parameter.value))
-            else:
-                pointers.append(next_number)
-                next_number += _SLOT_BYTES
-
+        named = {each.value: each.type for each in launch.parameters if not each.map}
+        self._types = [named.get(name, _UNUSED) for name in names]
+        computed = [each.type for each in launch.parameters if each.value not in names]
         self._pack_numbers = struct.Struct(_format(computed) + "7I").pack
-        pack_values = partial(struct.Struct(_format(types)).pack_into, values, 0)
-        handle, parameters = ctypes.c_void_p.from_param(int(function)), (ctypes.c_void_p * len(pointers))(*pointers)
-        start = partial(gpu.raw("cuLaunchKernelEx"), ctypes.byref(config), handle, ctypes.byref(parameters), None)
-        lock = threading.Lock()  # The driver reads the buffers while other threads run.
-
-        def step(packed: bytes, maps: list[Callable[[Sequence[Any]], None]], given: Sequence[Any], stream: int) -> None:
-            with lock:
-                try:
-                    pack_values(*given)
-                except (struct.error, OverflowError):  # `struct` has no bf16, and will not round to infinity.
-                    pack_values(*map(_rounded, types, given))
-                numbers.raw = packed
-                config.stream = stream
-                for fill in maps:
-                    fill(given)
-                if start():
-                    gpu.retry(start, f"launching {launch.entry}")
-
-        self._step = step
+        self._encoders = [lru_cache(256)(partial(_encoded, gpu, each.map)) for each in launch.parameters if each.map]
+        # The driver reads the buffers while other threads run, so each call takes a set for itself.
+        self._idle: list[_Buffers] = []
+        self._new_buffers = partial(_Buffers, gpu, function, launch, names, self._types)
 
     def bind(self, numbers: Sequence[Any]) -> Step:
         """`numbers` are the values of `formulas_of` the launch."""
@@ -111,30 +76,76 @@ class Launcher:
         if geometry[-1] > self._shared_bytes:
             self._gpu.allow_shared(self._function, geometry[-1])
             self._shared_bytes = geometry[-1]
-        maps = [each.filler(*sides) for each, sides in zip(self._maps, dimensions, strict=True)] if dimensions else []
-        return partial(self._step, packed, maps)
+        maps, idle = [*map(operator.call, self._encoders, dimensions)], self._idle
+
+        def step(values: Sequence[Any], stream: int) -> None:
+            try:
+                buffers = idle.pop()
+            except IndexError:
+                buffers = self._new_buffers()
+            pack, start = buffers.pack, buffers.start
+            try:
+                pack(*values)
+            except (struct.error, OverflowError):  # `struct` has no bf16, and will not round to infinity.
+                pack(*map(_rounded, self._types, values))
+            buffers.numbers.raw = packed
+            buffers.config.stream = stream
+            if maps:
+                buffers.fill_maps(maps, values)
+            if start():
+                self._gpu.retry(start, f"launching {self._entry}")
+            idle.append(buffers)
+
+        return step
 
 
-class _Map:
-    """A tensor map is encoded once for each shape. A call only puts its address in."""
+class _Buffers:
+    """The driver takes a pointer to each parameter, so they may lie in the order that is quickest to write.
 
-    def __init__(self, gpu: "Gpu", described: manifest.TensorMap, place: int) -> None:
+    One buffer has a call's values. Another has the numbers that its sizes decide, which run on into the config.
+    """
+
+    def __init__(self, gpu: "Gpu", function: Any, launch: manifest.Launch, names: Sequence[str], types: list[str]):
+        self._gpu = gpu
+        computed_bytes = _SLOT_BYTES * sum(each.value not in names for each in launch.parameters)
+        values = ctypes.create_string_buffer(_SLOT_BYTES * len(names))
+        self.pack = partial(struct.Struct(_format(types)).pack_into, values, 0)
+        self.numbers = ctypes.create_string_buffer(computed_bytes + ctypes.sizeof(LaunchConfig))
+        self.config = LaunchConfig.from_buffer(self.numbers, computed_bytes)
+        self.config.attributes, self.config.attribute_count = ctypes.addressof(_OVERLAP), launch.overlaps
+        self._maps: list[tuple[Any, int, ctypes.c_void_p, Callable[[], int]]] = []
+
+        pointers, number_slots = [], itertools.count(ctypes.addressof(self.numbers), _SLOT_BYTES)
+        for parameter in launch.parameters:
+            if parameter.map:
+                pointers.append(self._add_map(names.index(parameter.value)))
+            elif parameter.value in names:
+                pointers.append(ctypes.addressof(values) + _SLOT_BYTES * names.index(parameter.value))
+            else:
+                pointers.append(next(number_slots))
+        handle, parameters = ctypes.c_void_p.from_param(int(function)), (ctypes.c_void_p * len(pointers))(*pointers)
+        arguments = ctypes.byref(self.config), handle, ctypes.byref(parameters), None
+        self.start = partial(gpu.raw("cuLaunchKernelEx"), *arguments)
+
+    def _add_map(self, place: int) -> int:
+        """Makes room for a map of the array at that place among the values, and returns where."""
         room, address = ctypes.create_string_buffer(2 * MAP_BYTES), ctypes.c_void_p()
-        self.encoded = encoded = (ctypes.c_char * MAP_BYTES).from_buffer(room, -ctypes.addressof(room) % MAP_BYTES)
-        move = partial(gpu.raw("cuTensorMapReplaceAddress"), ctypes.byref(encoded), address)
+        slot = (ctypes.c_char * MAP_BYTES).from_buffer(room, -ctypes.addressof(room) % MAP_BYTES)
+        move = partial(self._gpu.raw("cuTensorMapReplaceAddress"), ctypes.byref(slot), address)
+        self._maps.append((slot, place, address, move))
+        return ctypes.addressof(slot)
 
-        def fill(blank: bytes, given: Sequence[Any]) -> None:
-            encoded.raw, address.value = blank, given[place]
+    def fill_maps(self, maps: list[bytes], values: Sequence[Any]) -> None:
+        for (slot, place, address, move), encoded in zip(self._maps, maps, strict=True):
+            slot.raw, address.value = encoded, values[place]
             if move():
-                gpu.retry(move, "moving a tensor map")
+                self._gpu.retry(move, "moving a tensor map")
 
-        @lru_cache(maxsize=256)
-        def filler(sizes: tuple[int, ...], strides: tuple[int, ...]) -> Callable[[Sequence[Any]], None]:
-            box = tuple(described.box)
-            tiling = Tiling(described.element, sizes, strides, box, described.swizzle, described.promotion)
-            return partial(fill, gpu.tensor_map(manifest.WORKSPACE_ALIGNMENT, tiling))
 
-        self.filler = filler
+def _encoded(gpu: "Gpu", described: manifest.TensorMap, dimensions: tuple[Any, Any]) -> bytes:
+    """A map is encoded once for each shape, at any address. A call only moves it."""
+    tiling = Tiling(described.element, *dimensions, tuple(described.box), described.swizzle, described.promotion)
+    return gpu.tensor_map(manifest.WORKSPACE_ALIGNMENT, tiling)
 
 
 def step_of(gpu: "Gpu", function: Any, launch: manifest.BoundLaunch, names: Sequence[str]) -> Step:
@@ -154,7 +165,7 @@ def step_of(gpu: "Gpu", function: Any, launch: manifest.BoundLaunch, names: Sequ
 
 
 def _format(types: Sequence[str]) -> str:
-    return "=" + "".join(_FORMATS[type] for type in types)
+    return "".join(_FORMATS[type] for type in types)
 
 
 def _rounded(type: str, value: Any) -> Any:

@@ -82,12 +82,10 @@ class Torch:
         return check
 
     def watcher(self, arrays: Sequence[Any]) -> Callable[[], Any]:
-        # A tracer or a kind of differentiation that is under way does not show on a tensor.
-        is_tracing, jit_is_tracing, forward_ad = self.is_tracing, self._jit_is_tracing, self._forward_ad
+        # These do not show on a tensor. `torch.jit`'s tracer does, in the dispatch keys.
+        is_tracing, forward_ad = self.is_tracing, self._forward_ad
         needs_grad, is_grad_enabled = any(array.requires_grad for array in arrays), self._torch.is_grad_enabled
-        return lambda: (
-            is_tracing() or jit_is_tracing() or forward_ad._current_level >= 0 or (needs_grad and is_grad_enabled())
-        )
+        return lambda: is_tracing() or forward_ad._current_level >= 0 or (needs_grad and is_grad_enabled())
 
     def has_type(self, array: Any, dtype: str) -> bool:
         return array.dtype is getattr(self._torch, NUMPY_NAMES[dtype])

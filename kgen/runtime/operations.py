@@ -17,7 +17,7 @@ from kgen.runtime.libraries import CPU, NUMPY, Library, library_of
 from kgen.runtime.parameters import Arguments, Parameters
 from kgen.runtime.runners import EmulatorRunner, GpuRunner, Runner
 from kgen.runtime.shortcut import Shortcut, shortcut_to
-from kgen.runtime.tracing import Traceable, dynamo_is_tracing
+from kgen.runtime.tracing import Traceable
 from kgen.spec.model import Kernel
 from kgen.spec.read import read_spec
 from kgen.targets import Target, find_target
@@ -70,7 +70,7 @@ class Operation(Traceable):
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Takes inputs in the spec's order or by name. Returns the one output, or a tuple of them."""
-        if dynamo_is_tracing():
+        if self.dynamo_is_tracing():
             return self.traced(arguments, keywords)
         try:
             if (results := self._latest(arguments, keywords)) is not None:

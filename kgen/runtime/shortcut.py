@@ -34,12 +34,12 @@ def shortcut_to(call: Call, parameters: Parameters, form: Form, arrays: Mapping[
         sizes=sizes,
         numbers=numbers,
         hazards=[(written, other) for written in call.written for other in call.given if other != written],
-        steering=call.chooser.steering,
-        mask=call.chooser.address_mask,
+        chooser=call.chooser,
     )
     namespace: dict[str, Any] = {
-        "latest": None,  # The layout that the next call most likely has.
+        "latest": (None, lambda *arrays: False),  # The layout that the next call most likely has, and its test.
         "is_watched": is_watched,
+        "check": call.chooser.check,
         **{f"{name}_fits": library.recogniser([array], exactly=False) for name, array in arrays.items()},
         **{name: getattr(library, name) for name in ("recogniser", "is_packed", "address", "mark_written")},
         **{name: getattr(call, name) for name in ("layouts", "lay_out", "prepare", "run", "stream")},

@@ -16,6 +16,8 @@ class Traceable:
         self.__name__ = name
         self.handle = f"{name}:{next(_SERIALS)}"
         BY_HANDLE[self.handle] = self
+        torch = sys.modules.get("torch")
+        self.dynamo_is_tracing = torch.compiler.is_dynamo_compiling if torch else _dynamo_is_tracing
 
     def __deepcopy__(self, memo: Any) -> Self:
         """Copies of a model share it, as they share any function."""
@@ -27,7 +29,8 @@ class Traceable:
         return call_by_handle(self.handle, *arguments, **keywords)
 
 
-def dynamo_is_tracing() -> bool:
+def _dynamo_is_tracing() -> bool:
+    """PyTorch may yet be imported."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_dynamo_compiling()
 

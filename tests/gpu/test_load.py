@@ -112,7 +112,8 @@ def test_rope_updates_strided_slices_of_one_projection():
 
 def test_runs_on_the_current_stream():
     x, stream = torch.zeros(1000, device="cuda"), torch.cuda.Stream()
-    ops.silu(x)
+    for _ in range(3):
+        ops.silu(x)
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(100_000_000)
@@ -162,6 +163,25 @@ def test_a_thread_in_another_context():
     close(y, x.double().softmax(-1))
 
 
+@pytest.mark.skipif(torch.cuda.get_device_capability() < (9, 0), reason="this GPU has no tensor maps")
+def test_tensor_maps_follow_their_arrays():
+    double = kgen.load(ROOT / "tests/hosts/boxes/double.toml").double
+    for shape in (1001, 444), (7, 64), (1001, 444):
+        chain = [randn(*shape)]
+        for _ in range(4):
+            chain.append(double(chain[-1]))
+        assert all(torch.equal(y, chain[0] * 2**count) for count, y in enumerate(chain))
+
+
+def test_shapes_that_change_on_every_call():
+    x, weight = randn(300, 256), randn(256)
+    for rows, cols in 2 * [(rows, cols) for rows in (1, 2, 77, 300) for cols in (4, 128, 256)]:
+        part = x.view(-1)[: rows * cols].view(rows, cols)
+        found = ops.rms_norm(part, weight[:cols])
+        assert found.is_contiguous()
+        close(found, rms_norm(part, weight[:cols]))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrow_types(dtype):
     x = randn(7, 64).to(dtype)
@@ -197,5 +217,7 @@ def test_cupy_on_a_stream_and_in_a_graph():
     ],
 )
 def test_wrong_arguments(weight, message):
+    for _ in range(3):
+        ops.rms_norm(randn(4, 8), randn(8))
     with pytest.raises(kgen.ArgumentError, match=message):
         ops.rms_norm(randn(4, 8), weight())

@@ -152,12 +152,14 @@ def test_calls_of_many_forms_in_turn(load):
         (lambda: f(x, shift=1, out=[y, z]), [2, 4, 6]),
         (lambda: f(x, by=3, out=[y, z]), [0, 3, 6]),
         (lambda: f(x, 1.0, 2, n=1), [2]),
+        (lambda: f(x[::2], 1.0, 4, n=1), [8]),
         (lambda: f(x, np.float32(0.5), np.int64(6), n=1), [3]),
     ]
     for call, wanted in [*calls, *(each for each in calls for _ in range(3))]:
         np.testing.assert_array_equal(call(), [wanted, np.negative(wanted)])
     for wrong, message in [
         (lambda: f(x, 1.0, 9, n=1), "reaches outside `x`"),
+        (lambda: f(x[::2], 1.0, 5, n=1), "reaches outside `x`"),
         (lambda: f(x, 1.0, 2**32, n=1), "expected an integer"),
         (lambda: f(x, "1", 2, n=1), "expected a number"),
         (lambda: f(x, n=-1), "expected an integer"),
@@ -168,6 +170,20 @@ def test_calls_of_many_forms_in_turn(load):
     ]:
         with pytest.raises(kgen.ArgumentError, match=message):
             wrong()
+
+
+def test_a_scalar_that_sets_the_grid(load, tmp_path):
+    (tmp_path / "fill.j2").write_text(
+        '{% include "lib/prelude.j2" %}\n@kernel(threads=1)\ndef {{ name }}({{ params }}):\n    y[block.x] = 1'
+    )
+    fill = load("""
+        [kernel.fill]
+        inputs = { count = "i32" }
+        outputs = { y = "f32[n]" }
+        compute = "y = where(index(n) < count, 1.0, 0.0)"
+        template = { file = "fill.j2", grid = ["count"], block = [1] }
+    """).fill
+    assert [fill(count, n=4).sum() for count in (1, 2, 2, 0, 4, 1)] == [1, 2, 2, 0, 4, 1]
 
 
 def test_an_alignment_beyond_16_bytes_is_checked_on_every_call(load, tmp_path):
