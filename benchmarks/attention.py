@@ -4,6 +4,7 @@
 """
 
 import argparse
+from functools import partial
 
 import torch
 
@@ -31,7 +32,19 @@ UNTUNED_CASES = (
     (24, 3, 64, 7000, 3000),
 )
 LENGTHS = (100, 4096, 131072)
-SPREADS_AND_MEANS = ((0.01, 0), (0.1, 0), (0.5, 0), (1, 0), (3, 0), (10, 0), (100, 0), (0.007, 1), (1, 1), (1, 4))
+SPREADS_AND_MEANS = (
+    (0.001, 0),
+    (0.01, 0),
+    (0.1, 0),
+    (0.5, 0),
+    (1, 0),
+    (3, 0),
+    (10, 0),
+    (100, 0),
+    (0.007, 1),
+    (1, 1),
+    (1, 4),
+)
 
 
 def make_inputs(tokens, heads, lengths):
@@ -78,10 +91,17 @@ def measure(decode, case, has_peer):
     """A row of the table. With a shared plan, the time is that of the main and combining kernels."""
     sets, moved, operations = make_sets(*case)
     plan = decode.plan(sets[0][-1])
-    planned = microseconds(lambda *inputs: decode(*inputs, causal=True, plan=plan), sets)
+    call = partial(decode, causal=True, plan=plan)
+    planned = microseconds(call, sets)
+    other = torch.zeros(1, device="cuda").neg_  # It does not let the next kernel start early, as ours do.
+    apart = microseconds(lambda *inputs: (other(), call(*inputs)), sets) - microseconds(other, [()])
     whole = microseconds(lambda *inputs: decode(*inputs, causal=True), sets)
     error = first_request_error(decode(*sets[0], causal=True)[0], *sets[0])
-    cells = [*case[:3], f"normal{case[3:]}" if case[4] else case[3], f"{planned:.1f}", f"{whole:.1f}"]
+    cells = [
+        *case[:3],
+        f"normal{case[3:]}" if case[4] else case[3],
+        *(f"{time:.1f}" for time in (planned, apart, whole)),
+    ]
     cells += [f"{moved / planned / 1e3:,.0f}", f"{operations / planned / 1e6:.0f}", f"{error:.2%}"]
     if has_peer:
         peer = flashmla(*sets[0])
@@ -112,7 +132,7 @@ def main():
     if peer := parser.parse_args().flashmla:
         torch.ops.load_library(peer)
     decode = kgen.load("specs/mla_decode.toml").mla_decode
-    heading = ["Batch", "Query tokens", "Heads", "Length", "Plan shared", "With planning", "GB/s", "TFLOP/s", "Error"]
+    heading = ["Batch", "Query tokens", "Heads", "Length", "kgen", "Apart", "With planning", "GB/s", "TFLOP/s", "Error"]
     heading += ["FlashMLA", "Its error"] * bool(peer)
     print(torch.cuda.get_device_name())
     print_table(heading, (measure(decode, case, bool(peer)) for case in CASES + UNTUNED_CASES))

@@ -46,6 +46,13 @@ def test_more_requests_than_the_scheduler_takes_at_once(spec_file):
     assert check(spec_file(spec_text(key_width=64)), "sm_80", Call(lengths, 1, parts=50), variant=0) <= ROUNDING
 
 
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+@pytest.mark.parametrize("heads", [1, 5])
+def test_requests_with_few_splits_and_many_are_combined(spec_file, target, heads):
+    call = Call((70, 8500, 0, 200, 700, 1), heads, parts=200)
+    assert check(spec_file(spec_text("min_split = 64", key_width=64)), target, call, variant=0) <= ROUNDING
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "call"),
     [

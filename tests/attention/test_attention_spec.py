@@ -85,12 +85,12 @@ def test_only_the_old_target_gets_drop_ins():
     assert len(spec.kernels[0].replaces) == 13
 
 
-def test_nvidia_code_spills_nothing(tmp_path):
-    (listing := tmp_path / "k.ptx").write_text(
-        compiler.compile_spec(read_spec(MLA), "tuned", TARGETS["sm_80"]).assembly
-    )
-    command = [tool("ptxas"), "-arch=sm_80", "--warn-on-spills", "--warning-as-error", "-o", tmp_path / "k", listing]
-    subprocess.run(command, check=True)
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_nvidia_code_spills_nothing(tmp_path, target):
+    listing = tmp_path / "k.ptx"
+    listing.write_text(compiler.compile_spec(read_spec(MLA), "tuned", TARGETS[target]).assembly)
+    command = [tool("ptxas"), f"-arch={target}", "--warn-on-spills", "-o", tmp_path / "k", listing]
+    assert subprocess.run(command, check=True, capture_output=True, text=True).stderr == ""  # Nor serialises `wgmma`.
 
 
 def test_amd_code_spills_nothing():
