@@ -28,8 +28,12 @@ def _optimised(ir: str, machine: Any, context: Any) -> Any:
     header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '  # Keeps line numbers.
     module = llvm.parse_assembly(header + ir, context)
     module.verify()
-    with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
+    with llvm.create_pass_builder(machine, options) as builder:
+        passes = builder.getModulePassManager()
         passes.run(module, builder)
+        # Closing it would free nothing, since llvmlite's classes inherit in the wrong order: 0.2 MB for each kernel.
+        llvm.NewPassManager._dispose(passes)
+        passes.detach()
     return module
 
 
