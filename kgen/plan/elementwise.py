@@ -17,8 +17,8 @@ _SMALL_BYTES = 4096  # Of one array, for each processor.
 
 # "aligned": vectors lie along the last axis, and are aligned in every array.
 # "flat": they lie along the flat index, and may straddle the ends of an axis. Scalars finish the tail.
-# "plain": a thread has one element, and finds its positions in 64 bits.
-Way = Literal["aligned", "flat", "plain"]
+# "general": scalars, whose positions are found in 64 bits. "plain": the same, with one for each thread.
+Way = Literal["aligned", "flat", "general", "plain"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,12 @@ class Sweep:
         if self.way == "flat":
             long_enough = [f"{rows.sizes[-1]} >= {self.width}"] if len(rows.axes) > 1 else []
             return layout.is_aligned(layout.dense, self.width) + long_enough + rows.is_narrow()
-        return [] if self.way == "plain" else layout.requires(self.width) + rows.is_narrow(self.width)
+        return layout.requires(self.width) + rows.is_narrow(self.width) if self.way == "aligned" else []
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it has vectors of less than 16 bytes."""
+        return self.width > 1 and self.width * self.layout.itemsize < VECTOR_BYTES
 
     @property
     def tiles(self) -> int:
@@ -50,12 +55,11 @@ class Sweep:
             return max(1, min(most, 2 * BYTES_IN_FLIGHT // per_tile))
         # Narrow types leave so little time for each element that a thread's setting up may count.
         is_slow = layout.itemsize < 4 and nest.is_long and per_tile <= 2 * BYTES_IN_FLIGHT
-        is_slow |= self.width * layout.itemsize < VECTOR_BYTES
-        return max(1 + is_slow, BYTES_IN_FLIGHT // per_tile)
+        return max(1 + (is_slow or self.is_short), BYTES_IN_FLIGHT // per_tile)
 
     def plan(self, interface: Interface, tiles: int) -> dict[str, Any]:
         layout, rows, is_flat = self.layout, self.layout.rows, self.way == "flat"
-        narrow = {"aligned": self.width, "flat": 1, "plain": 0}[self.way]
+        narrow = {"aligned": self.width, "flat": 1}.get(self.way, 0)
         aligned = layout.dense if is_flat else None
         speller = Speller(interface, [rows], layout.inner, self.width, narrow=narrow, aligned=aligned)
         return {
@@ -107,15 +111,15 @@ def vector_sweep(layout: Layout) -> Sweep:
 def elementwise_variant(
     planning: Planning, sweeps: Sequence[Sweep], prefix: str, name: str, prefers: Sequence[str] = ()
 ) -> manifest.Variant:
-    threads = planning.overrides.threads or THREADS
+    threads = planning.overrides.threads or (THREADS // 2 if sweeps[0].is_short else THREADS)
     interface = Interface(planning.signature)
     loops = [sweep.plan(interface, planning.overrides.tiles or sweep.tiles) for sweep in sweeps]
     blocks = [
         f"cdiv({sweep.layout.rows.count}, {threads * loop['tiles'] * sweep.width})"
         for sweep, loop in zip(sweeps, loops, strict=True)
     ]
-    # From sm_100, `ptxas` spills a little to fit one more block, unless it is told that one is enough.
-    plan = {"threads": threads, "blocks": 1 if planning.target.capability >= 100 else None, "loops": loops}
+    # For the oldest and newest chips, `ptxas` spills a little to fit one more block, unless told that one is enough.
+    plan = {"threads": threads, "blocks": None if 70 <= planning.target.capability < 100 else 1, "loops": loops}
     entry = planning.add(prefix + name, "elementwise.j2", interface.params, plan)
     launch = manifest.Launch(entry, interface.parameters, [" + ".join(blocks)], [str(threads)])
     requires = dict.fromkeys(test for sweep in sweeps for test in sweep.requires)

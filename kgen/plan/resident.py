@@ -10,7 +10,6 @@ from kgen.shapes import Poly
 from kgen.targets import MAX_THREADS
 
 _HELD_SCALARS = 24  # Fewer than `HELD_WORDS`, since each has a bounds test of its own.
-_LATE_WORDS = 8  # Registers for what only the stores read, besides those that stores have freed.
 _PAIRED_LANES = MAX_THREADS // 2  # Two such blocks fit a processor, and one works while the other waits.
 
 
@@ -23,11 +22,12 @@ class _Tier:
     whole_warps: bool = False
     cluster: int = 1
     stashed: int = 0  # Of its tiles, those that wait in shared memory.
+    spare_words: int = 8  # Registers for what only the stores read, besides those that stores have freed.
     prefers: tuple[str, ...] = ()
 
 
 def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
-    nest, layout, speller = teams.nest, teams.layout, teams.speller()
+    nest, layout, speller = teams.nest, teams.layout, teams.speller(is_short=True)
     folded = loads_in(fold.operands[0] for fold in nest.folds)
     late = [node for node in loads_in(values_of(nest.per_column)) if node not in folded]
     held, packed = max(teams.words(folded), 1), teams.words(folded, widened=False)
@@ -39,7 +39,8 @@ def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
         "anchor": speller.address(layout.anchors[0].at(row_start)) if teams.ragged else "",
         **teams.bodies(speller, held=folded),
     }
-    for tier in _tiers(teams, held, is_narrow=2 * packed <= held, is_crowded=len(late) > 2 or teams.is_heavy):
+    is_crowded = teams.is_heavy or len(late) > (2 if teams.target.capability >= 90 else 1)
+    for tier in _tiers(teams, held, 2 * packed <= held, is_crowded):
         name = f"{'ragged_' * teams.ragged}{'cluster' if tier.cluster > 1 else 'resident'}{tier.tiles}"
         geometry = _geometry(teams, tier)
         launch = teams.launch(
@@ -80,7 +81,7 @@ def _tiers(teams: Teams, words: int, is_narrow: bool, is_crowded: bool) -> Itera
         yield _Tier(min(most_tiles, 8), lanes=teams.threads // 8)
         return
     if teams.width == 1 and teams.layout.anchors:  # Ragged vectors take the longer rows.
-        yield _Tier(min(most_tiles, 8), lanes=64)
+        yield _Tier(min(most_tiles, 8), _PAIRED_LANES, prefers=_short_or_few(teams, 512))
         return
     shorter = {tier.tiles: tier for tier in _short_tiers(teams) if tier.tiles < most_tiles}
     # A smaller block leaves each thread more registers, and chips before sm_70 spend more of them on addresses.
@@ -94,19 +95,25 @@ def _tiers(teams: Teams, words: int, is_narrow: bool, is_crowded: bool) -> Itera
             prefers = (f"{teams.count} > {paired * cluster.cluster}", f"{teams.rows} > {few}")
             stashed = 2 * most_tiles - most_tiles * 3 // 4
             yield replace(cluster, tiles=2 * most_tiles, stashed=stashed, lanes=lanes // 2, prefers=prefers)
-        yield replace(cluster, prefers=(f"{teams.count} > ({paired // 2} if {teams.rows} <= {few} else {paired})",))
+        is_long = f"{teams.count} > ({paired * 3 // 8} if {teams.rows} <= {few} else {paired})"
+        yield replace(cluster, spare_words=8 if teams.ragged else 16, prefers=(is_long,))
     yield from shorter.values()
     yield longest
 
 
 def _short_tiers(teams: Teams) -> list[_Tier]:
-    chosen, target = teams.planning.overrides.tiles, teams.target
+    chosen = teams.planning.overrides.tiles
     if teams.ragged:
         return []
     if teams.width == 1:
         return [_Tier(chosen or 8, _PAIRED_LANES)]
-    short_or_few = f"{teams.count} <= {2 * teams.step * target.warp} or {teams.rows} <= {target.processors}"
-    return [_Tier(2, _PAIRED_LANES, prefers=(short_or_few,)), _Tier(chosen or 4, _PAIRED_LANES, whole_warps=True)]
+    shortest = _Tier(2, 256, prefers=_short_or_few(teams, 2 * teams.step * teams.target.warp))
+    return [shortest, _Tier(chosen or 4, _PAIRED_LANES, whole_warps=True)]
+
+
+def _short_or_few(teams: Teams, columns: int) -> tuple[str]:
+    """Few rows are bound by latency, and want few elements for each lane."""
+    return (f"{teams.count} <= {columns} or {teams.rows} <= {teams.target.processors}",)
 
 
 def _batches(tier: _Tier, held: int, late: int) -> list[int]:
@@ -114,6 +121,6 @@ def _batches(tier: _Tier, held: int, late: int) -> list[int]:
     kept = tier.tiles - tier.stashed
     ends = [tier.tiles if not late or (held + late) * tier.tiles <= HELD_WORDS else 0]
     while ends[-1] < tier.tiles:
-        room = _LATE_WORDS + HELD_WORDS - held * max(kept - ends[-1], 2 * bool(tier.stashed))
+        room = tier.spare_words + HELD_WORDS - held * max(kept - ends[-1], 2 * bool(tier.stashed))
         ends.append(min(tier.tiles, ends[-1] + max(1, room // late)))
     return ends

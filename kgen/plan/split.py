@@ -39,7 +39,7 @@ _PLAIN = _Parts("split", 1, Poly.of("_parts"))
 
 
 def split_variant(teams: Teams) -> manifest.Variant:
-    nest, launches, workspace, requires = teams.nest, [], [], teams.layout.columns.is_narrow()
+    nest, launches, workspace, requires = teams.nest, [], [], []
     for number in range(len(nest.rounds)):
         folds, *later = nest.rounds
         stem = f"_{teams.prefix}round{number}"
@@ -56,9 +56,9 @@ def split_variant(teams: Teams) -> manifest.Variant:
         nest = rest
     if nest.per_column:
         finish = Layout(Nest(nest.kept | nest.folded, frozenset(), tuple(nest.per_column)))
-        width = finish.widths[0 if teams.width > 1 else -1]
-        storing = elementwise_variant(teams.planning, [Sweep(finish, width)], teams.prefix, f"finish_x{width}")
-        requires += storing.requires
+        sweep = Sweep(finish, finish.widths[0]) if teams.width > 1 else Sweep(finish, 1, "general")
+        storing = elementwise_variant(teams.planning, [sweep], teams.prefix, f"finish_x{teams.width}")
+        requires = storing.requires
         launches += storing.launches
     prefers = ["_parts > 1", f"_batches > {SPLIT_BATCHES}"]
     define = _define(teams)
@@ -100,7 +100,6 @@ def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
         _parts_launch(reading, parts.name, regrouped, states),
         _combine_launch(teams, f"{parts.name}_combine", folds, states, teams.nest.per_row, parts),
     ]
-    requires += other.columns.is_narrow()
     define = {"_stacks": f"({teams.count}) // {width}"} if parts.stack > 1 else {}
     prefers += [f"{reading.count} >= {_LEAST_FOLDED}", f"({rows}) * ({teams.count}) >= {_WORTH_REGROUPING}"]
     define |= _define(reading, parts)

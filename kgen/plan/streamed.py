@@ -9,9 +9,7 @@ _ROOMY_WORDS = 40  # Data that leaves enough of 64 registers for addresses.
 
 def streamed_variant(teams: Teams) -> manifest.Variant:
     """A team walks its row once for each round of reductions, and once more to store."""
-    geometry, columns = walking(teams, split=False), teams.layout.columns
-    narrow = teams.width > 1  # With scalars, this variant is the last resort.
-    speller = teams.speller(narrow=narrow)
+    geometry, speller = walking(teams, split=False), teams.speller()
     launch = teams.launch(
         f"streamed_x{teams.width}",
         "streamed.j2",
@@ -23,7 +21,7 @@ def streamed_variant(teams: Teams) -> manifest.Variant:
         prefetched=teams.prefetched(speller),
         **teams.bodies(speller),
     )
-    return teams.variant("streamed", [launch], columns.is_narrow() if narrow else [], define=geometry.define)
+    return teams.variant("streamed", [launch], [], define=geometry.define)
 
 
 def batch_tiles(teams: Teams) -> int:

@@ -91,10 +91,12 @@ class Teams:
         team = f"team_along_y({self.width}, {self.threads}, {most}, everyone={self.nest.rereads})"
         return Geometry(define, ["_teams", "_lanes"], self.threads, team)
 
-    def speller(self, width: int | None = None, narrow: bool = True) -> Speller:
-        groups, interface = [self.layout.rows, self.layout.columns], Interface(self.planning.signature)
-        aligned = self.layout.anchors if self.ragged else None
-        return Speller(interface, groups, self.layout.inner, width or self.width, narrow=int(narrow), aligned=aligned)
+    def speller(self, width: int | None = None, is_short: bool = False) -> Speller:
+        """With scalars, columns are found in 64 bits, so that some variant fits any row; unless a row `is_short`."""
+        layout, narrow = self.layout, self.step if self.width > 1 or is_short else 0
+        interface, aligned = Interface(self.planning.signature), layout.anchors if self.ragged else None
+        groups = [layout.rows, layout.columns]
+        return Speller(interface, groups, layout.inner, width or self.width, narrow=narrow, aligned=aligned)
 
     def bodies(self, speller: Speller, held: Sequence[Load] = ()) -> dict[str, Any]:
         """The whole nest's code, for a template that does it all."""
@@ -132,12 +134,14 @@ class Teams:
     def variant(
         self, name: str, launches: list[manifest.Launch], requires: list[str], **fields: Any
     ) -> manifest.Variant:
-        requires = list(dict.fromkeys(self._alignment + requires))
+        requires = list(dict.fromkeys(self._for_vectors + requires))
         return manifest.Variant(f"{name}_x{self.width}", launches, requires, **fields)
 
     @cached_property
-    def _alignment(self) -> list[str]:
+    def _for_vectors(self) -> list[str]:
+        if self.width == 1:
+            return []
         if not self.ragged:
-            return self.layout.requires(self.width)
+            return self.layout.requires(self.width) + self.layout.columns.is_narrow(self.step)
         first, *others = (element.array.name for element in self.layout.anchors)
         return [f"({other} - {first}) % {VECTOR_BYTES} == 0" for other in others]
