@@ -33,6 +33,9 @@ class Card(Clock, Protocol):
 
     def fill(self, address: int, byte: int, size: int) -> None: ...
 
+    def load(self, kernels: Sequence[tuple[str, str]]) -> None:
+        """Let the driver compile each assembly and entry side by side, ahead of `launcher`, which reports refusals."""
+
     def launcher(self, assembly: str, launches: Sequence[BoundLaunch], names: list[str]) -> Callable[[list[Any]], None]:
         """A function that makes the launches, given the addresses and scalars of those `names`."""
 

@@ -1,6 +1,7 @@
 """A `Card` through the CUDA driver. Its clock replays CUDA graphs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -57,6 +58,11 @@ class CudaCard:
 
     def fill(self, address: int, byte: int, size: int) -> None:
         call(cuda.cuMemsetD8Async, address, byte, size, self.stream)
+
+    def load(self, kernels: Sequence[tuple[str, str]]) -> None:
+        with ThreadPoolExecutor() as threads:
+            for assembly, entry in kernels:
+                threads.submit(self._gpu.function, assembly, entry)
 
     def launcher(self, assembly: str, launches: Sequence[BoundLaunch], names: list[str]) -> Callable[[list[Any]], None]:
         each = [step_of(self._gpu, self._gpu.function(assembly, one.entry), one, names) for one in launches]

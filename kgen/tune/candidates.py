@@ -22,7 +22,7 @@ from kgen.spec.tuning import Winner, definition_of
 from kgen.targets import Target
 
 MAX_SCHEDULES = 256
-_WORTH_PROCESSES = 8  # Candidates. For fewer, starting processes takes longer than it saves.
+_WORTH_PROCESSES = 4  # Candidates. For fewer, starting processes takes longer than it saves.
 
 
 @dataclass(frozen=True)

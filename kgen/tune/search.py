@@ -26,6 +26,7 @@ from kgen.tune.candidates import Candidate, blank_winner, candidates, compiled
 LEAST_GAIN = 0.02  # Less than this comes and goes with where the arrays lie.
 ROUNDS = 5
 FINALISTS = 3
+_BATCH = 8
 _GLANCE_MS = 4
 _ROUND_MS = 8
 
@@ -64,15 +65,9 @@ def search(card: Card, case: Case, is_late: Callable[[], bool]) -> Outcome:
         # An earlier winner is tried however late it is, so that a short run cannot lose it.
         holders = list(compiled(case, list(islice(listed, len(earlier))), target))
         others = list(takewhile(lambda _: not is_late(), listed))
-        outcome.tried, outcome.is_complete = len(holders), not is_late()
-        glances = []
-        for candidate, program in compiled(case, others, target):
-            if is_late():
-                outcome.is_complete = False
-                break
-            with suppress(KgenError):  # The driver refused it, as for want of registers or shared memory.
-                glances.append((_glance(stand, candidate, program), candidate, program))
-                outcome.tried += 1
+        listed_all = not is_late()
+        glances, timed_all = _survey(card, stand, compiled(case, others, target), len(others), is_late)
+        outcome.tried, outcome.is_complete = len(holders) + len(glances), listed_all and timed_all
 
         champion = default
         for candidate, program in holders:  # It has proved itself before, so being ahead is enough.
@@ -88,6 +83,21 @@ def search(card: Card, case: Case, is_late: Callable[[], bool]) -> Outcome:
             if not (chances := chances - 1):
                 break
     return outcome
+
+
+def _survey(
+    card: Card, stand: Stand, ready: Iterator[tuple[Candidate, Program]], count: int, is_late: Callable[[], bool]
+) -> tuple[list[tuple[float, Candidate, Program]], bool]:
+    """A rough time for each of `count` programs, and whether the time sufficed for all."""
+    glances = []
+    while batch := list(islice(ready, _BATCH)):
+        card.load([(program.assembly, program.schedule.launches[0].entry) for _, program in batch])
+        for candidate, program in batch:
+            with suppress(KgenError):  # The driver refused it, as for want of registers or shared memory.
+                glances.append((_glance(stand, candidate, program), candidate, program))
+        if (count := count - len(batch)) and is_late():
+            return glances, False
+    return glances, True
 
 
 def _glance(stand: Stand, candidate: Candidate, program: Program) -> float:

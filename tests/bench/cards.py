@@ -56,6 +56,9 @@ class EmulatedCard:
     def fill(self, address, byte, size):
         self._at(address, size)[:] = byte
 
+    def load(self, kernels):
+        pass
+
     def launcher(self, assembly, launches, names):
         def run(named):
             arrays = {name: self.memory[value] for name, value in named.items() if value in self.memory}

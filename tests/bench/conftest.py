@@ -17,6 +17,7 @@ def card(monkeypatch):
     # So that small arrays repeat, and are read in pieces, as large ones are.
     monkeypatch.setattr("kgen.bench.data.PERIOD", 53)
     monkeypatch.setattr("kgen.bench.stand._PIECE_BYTES", 256)
+    monkeypatch.setattr("kgen.tune.candidates._WORTH_PROCESSES", 99)  # Other processes would lack a test's patches.
     return card
 
 
