@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kgen.dtypes import DTYPES
+from kgen.dtypes import DTYPES, size_of
 from kgen.errors import KgenError
 
 OLDEST_CAPABILITY = 90
@@ -38,7 +38,7 @@ class Tiling:
 
     @property
     def itemsize(self) -> int:
-        return DTYPES[self.element].itemsize
+        return size_of(self.element)
 
 
 def check_box(element: str, box: tuple[int, ...], swizzle: int, promotion: int) -> None:
@@ -50,7 +50,7 @@ def check_box(element: str, box: tuple[int, ...], swizzle: int, promotion: int) 
     for name, value, choices in (("swizzle", swizzle, SWIZZLES), ("promotion", promotion, PROMOTIONS)):
         if value not in choices:
             raise KgenError(f"a tensor map's {name} cannot be {value}", remedy=f"use one of {list(choices)}")
-    row = box[0] * DTYPES[element].itemsize
+    row = box[0] * size_of(element)
     if row % UNIT or swizzle not in (0, row):
         remedy = f"make them the swizzle's {swizzle}" if swizzle else f"make them a multiple of {UNIT}"
         raise KgenError(f"this box cannot have rows of {row} bytes", remedy=remedy)
@@ -58,4 +58,4 @@ def check_box(element: str, box: tuple[int, ...], swizzle: int, promotion: int) 
 
 def driver_codes(element: str, swizzle: int, promotion: int) -> tuple[int, int, int]:
     """As `cuTensorMapEncodeTiled` takes them."""
-    return _DRIVER_TYPES[DTYPES[element].itemsize], SWIZZLES.index(swizzle), PROMOTIONS.index(promotion)
+    return _DRIVER_TYPES[size_of(element)], SWIZZLES.index(swizzle), PROMOTIONS.index(promotion)

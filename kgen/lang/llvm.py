@@ -96,7 +96,7 @@ def _ask(requests: Iterable[tuple[str, ...]]) -> tuple[str, str]:
 def llvm_identity() -> str:
     """Tells one build of LLVM from another without loading it."""
     libraries = sorted(Path(llvmlite.__file__).parent.glob("binding/*llvmlite*"))
-    return repr([llvmlite.__version__, *((file.stat().st_size, file.stat().st_mtime_ns) for file in libraries)])
+    return repr([llvmlite.__version__, *(file.stat().st_size for file in libraries)])
 
 
 def module_text(kernel: KernelIR, target: Target) -> str:

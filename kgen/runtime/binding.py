@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from kgen.errors import ArgumentError
 from kgen.formula import evaluate, function_of
+from kgen.runtime import COMPILING
 from kgen.runtime.batch import batch_dim
-from kgen.runtime.chooser import COMPILING
 from kgen.shapes import Poly, solve
 from kgen.spec.model import Kernel
 

@@ -1,7 +1,6 @@
 """Decides what `manifest.schedule` does, fast enough for a call's sizes to be new every time."""
 
 import math
-import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,19 +11,15 @@ from typing import Any
 from kgen import manifest
 from kgen.errors import ArgumentError, KgenError
 from kgen.formula import Formulas, function_of, names_in, period_of
-
-COMPILING = threading.RLock()  # Python 3.11's `ast` can fail when two threads use it at once.
+from kgen.runtime import COMPILING
 
 
 def formulas_of(launch: manifest.Launch, passed: Collection[str]) -> Formulas:
     """Its grid, block and shared bytes; its parameters that are not `passed` by name; and each map's dimensions."""
     geometry = (*[*launch.grid, "1", "1"][:3], *[*launch.block, "1", "1"][:3], launch.shared_bytes)
     computed = tuple(each.value for each in launch.parameters if each.value not in passed)
-    return (
-        geometry,
-        computed,
-        *((tuple(each.map.sizes), tuple(each.map.strides)) for each in launch.parameters if each.map),
-    )
+    maps = [(tuple(each.map.sizes), tuple(each.map.strides)) for each in launch.parameters if each.map]
+    return geometry, computed, *maps
 
 
 @dataclass(eq=False)
@@ -64,11 +59,11 @@ class Chooser:
     """A call gives it the values of `known`: its sizes, then its arrays' addresses, then its scalars."""
 
     def __init__(self, kernel: manifest.Kernel, sizes: Sequence[str], arrays: Sequence[str], scalars: Sequence[str]):
-        self._kernel, self.known = kernel, (*sizes, *arrays, *scalars)
+        self._kernel, self._known = kernel, (*sizes, *arrays, *scalars)
         passed = {*arrays, *scalars, *kernel.workspace}
-        self._stages = [[_Variant(each, self.known, passed) for each in stage.variants] for stage in kernel.stages]
+        self._stages = [[_Variant(each, self._known, passed) for each in stage.variants] for stage in kernel.stages]
         tests = tuple(requirement.test for requirement in kernel.requires)
-        self._allows = function_of(self.known, (), tests, (tuple(kernel.workspace.values()),))
+        self._allows = function_of(self._known, (), tests, (tuple(kernel.workspace.values()),))
 
         deciding = set(_deciding(kernel, passed))
         uses = [(formula, name) for formula in (*deciding, *tests) for name in names_in(formula) if name in arrays]
@@ -96,7 +91,7 @@ class Chooser:
 
     def schedule(self, known: Sequence[Any]) -> manifest.Schedule:
         """The same, the slow way."""
-        values = dict(zip(self.known, known, strict=True))
+        values = dict(zip(self._known, known, strict=True))
         try:
             with COMPILING:
                 manifest.check_requirements(self._kernel, values)

@@ -10,9 +10,9 @@ from kgen.dtypes import NUMPY_NAMES
 from kgen.errors import ArgumentError, suggest
 from kgen.kinds import OWN_CALLS, module_of
 from kgen.plan.tuned import unused_winners
+from kgen.runtime import COMPILING
 from kgen.runtime.binding import Binding
 from kgen.runtime.call import Call
-from kgen.runtime.chooser import COMPILING
 from kgen.runtime.libraries import CPU, NUMPY, Library, library_of
 from kgen.runtime.parameters import Arguments, Parameters
 from kgen.runtime.runners import EmulatorRunner, GpuRunner, Runner

@@ -14,7 +14,8 @@ from kgen.case import Buffer
 from kgen.early_start import overlapping_entries
 from kgen.host import make_case
 from kgen.listing.model import Listing
-from kgen.runtime.chooser import COMPILING, Choice, Chooser
+from kgen.runtime import COMPILING
+from kgen.runtime.chooser import Choice, Chooser
 from kgen.runtime.launcher import Launcher, Step
 from kgen.spec.model import Kernel
 from kgen.targets import Target, newest_target

@@ -13,7 +13,7 @@ from pathlib import PurePath
 
 import jinja2
 
-from kgen.dtypes import DTYPES, is_float
+from kgen.dtypes import is_float, size_of
 from kgen.formula import is_constant, names_in
 from kgen.lang.render import BUILT_IN_TEMPLATES
 from kgen.manifest import WORKSPACE_ALIGNMENT, Argument, Kernel, Launch, Manifest, Parameter
@@ -106,7 +106,7 @@ def _size(parameter: Parameter) -> int:
         return int(parameter.value)
     if parameter.map:
         return MAP_BYTES
-    return POINTER_BYTES if parameter.type == "pointer" else DTYPES[parameter.type].itemsize
+    return POINTER_BYTES if parameter.type == "pointer" else size_of(parameter.type)
 
 
 def _layout(parameters: Iterable[Parameter]) -> tuple[list[int], dict[int, Parameter], int]:
@@ -128,7 +128,7 @@ def _parameter_value(parameter: Parameter, scope: Mapping[str, str]) -> str:
 
 
 def _bytes(array: Argument) -> str:
-    return " * ".join(f"({factor})" for factor in [*(array.shape or ()), DTYPES[array.type].itemsize])
+    return " * ".join(f"({factor})" for factor in [*(array.shape or ()), size_of(array.type)])
 
 
 def _words(code: bytes) -> tuple[int, ...]:
@@ -159,7 +159,7 @@ def _environment() -> jinja2.Environment:
         "value": _parameter_value,
         "bytes": _bytes,
         "driver_codes": lambda map: driver_codes(map.element, map.swizzle, map.promotion),
-        "itemsize": lambda array: DTYPES[array.type].itemsize,
+        "itemsize": lambda array: size_of(array.type),
         "digest": lambda text: hashlib.sha256(text.encode()).hexdigest()[:16].upper(),
     }
     return environment
