@@ -2,7 +2,7 @@
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,15 +98,15 @@ class Expressions(ABC):
         self.scope = outer
         return members
 
-    def _comprehend(self, member: ast.expr, loops: list[ast.comprehension]) -> Iterator[Any]:
-        if not loops:
-            yield self.evaluate(member)
-            return
-        for item in items_of(self.code, self.evaluate(loops[0].iter)):
-            self.assign(loops[0].target, item)
-            filters = (expect(self.evaluate(test), bool, "a compile-time condition") for test in loops[0].ifs)
-            if all(filters):
-                yield from self._comprehend(member, loops[1:])
+    def _comprehend(self, member: ast.expr, loops: list[ast.comprehension]) -> list[Any]:
+        loop, *inner = loops
+        members = []
+        for item in items_of(self.code, self.evaluate(loop.iter)):
+            self.assign(loop.target, item)
+            if loop.ifs and not all(expect(self.evaluate(test), bool, "a compile-time condition") for test in loop.ifs):
+                continue
+            members += self._comprehend(member, inner) if inner else [self.evaluate(member)]
+        return members
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
         return operators.unary(self.code, type(node.op), self.evaluate(node.operand))
@@ -221,7 +221,10 @@ class Expressions(ABC):
     def _Call(self, node: ast.Call) -> Any:
         callee = self.evaluate(node.func)
         arguments = self._spread(node.args)
-        keywords = {expect(item.arg, str, "a keyword"): self.evaluate(item.value) for item in node.keywords}
+        keywords = {}
+        for item in node.keywords:
+            name = expect(item.arg, str, "a keyword")
+            keywords[name] = self.evaluate(item.value)
         match callee:
             case Function():
                 try:

@@ -11,7 +11,7 @@ from kgen.lang.ir import Builder, Phi
 from kgen.lang.values import Number, Type, Value, describe, expect, is_literal
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Scope:
     """One call's variables. A function sees those of the scope that defined it, as they are when it runs."""
 
@@ -38,16 +38,12 @@ class Unsettled:
     reason: str
 
 
-@dataclass
 class Join:
     """A block that several paths lead to, each bringing its own values."""
 
-    code: Builder
-    label: str = field(init=False)
-    paths: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.label = self.code.fresh("join")
+    def __init__(self, code: Builder) -> None:
+        self.code, self.label = code, code.fresh("join")
+        self.paths: list[tuple[str, dict[str, Any]]] = []
 
     def arrive(self, values: dict[str, Any]) -> None:
         if self.code.block is not None:
@@ -60,8 +56,8 @@ class Join:
         self.code.start(self.label)
         blocks = [block for block, _ in self.paths]
         merged = {}
+        unset = Unsettled("is not assigned on every path to here")
         for name in {name: None for _, values in self.paths for name in values}:
-            unset = Unsettled("is not assigned on every path to here")
             merged[name] = self._merge(blocks, [values.get(name, unset) for _, values in self.paths])
         return merged
 

@@ -75,8 +75,8 @@ class Interpreter(Expressions):
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match target:
-            case ast.Name(name):
-                self.scope.variables[name] = value
+            case ast.Name():
+                self.scope.variables[target.id] = value
             case ast.Tuple(targets) | ast.List(targets):
                 items = items_of(self.code, value)
                 if len(items) != len(targets):
