@@ -4,6 +4,7 @@
 """
 
 import argparse
+import time
 from functools import partial
 
 import torch
@@ -87,25 +88,31 @@ def make_sets(batch, tokens, heads, mean, deviation):
     return input_sets(lambda: make_inputs(tokens, heads, lengths), moved), moved, operations
 
 
+def rested(call, sets):
+    """The larger cases reach the card's power limit, so each timing starts from rest."""
+    time.sleep(0.2)
+    return microseconds(call, sets)
+
+
 def measure(decode, case, has_peer):
     """A row of the table. With a shared plan, the time is that of the main and combining kernels."""
     sets, moved, operations = make_sets(*case)
     plan = decode.plan(sets[0][-1])
     call = partial(decode, causal=True, plan=plan)
-    planned = microseconds(call, sets)
+    planned = rested(call, sets)
     other = torch.zeros(1, device="cuda").neg_  # It does not let the next kernel start early, as ours do.
-    apart = microseconds(lambda *inputs: (other(), call(*inputs)), sets) - microseconds(other, [()])
-    whole = microseconds(lambda *inputs: decode(*inputs, causal=True), sets)
+    apart = rested(lambda *inputs: (other(), call(*inputs)), sets) - microseconds(other, [()])
+    whole = rested(lambda *inputs: decode(*inputs, causal=True), sets)
     error = first_request_error(decode(*sets[0], causal=True)[0], *sets[0])
     cells = [
         *case[:3],
         f"normal{case[3:]}" if case[4] else case[3],
-        *(f"{time:.1f}" for time in (planned, apart, whole)),
+        *(f"{each:.1f}" for each in (planned, apart, whole)),
     ]
     cells += [f"{moved / planned / 1e3:,.0f}", f"{operations / planned / 1e6:.0f}", f"{error:.2%}"]
     if has_peer:
         peer = flashmla(*sets[0])
-        cells += [f"{microseconds(peer, sets):.1f}", f"{first_request_error(peer(*sets[0])[0], *sets[0]):.2%}"]
+        cells += [f"{rested(peer, sets):.1f}", f"{first_request_error(peer(*sets[0])[0], *sets[0]):.2%}"]
     return cells
 
 

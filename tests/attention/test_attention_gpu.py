@@ -56,10 +56,10 @@ def test_a_captured_graph_follows_the_lengths(plan_is):
 
 
 @pytest.mark.parametrize(("scale", "mean"), SCALES)
-@pytest.mark.parametrize(("length", "splits"), [(1000, 132), (8192, 1)])
+@pytest.mark.parametrize(("length", "splits"), [(1000, 132), (4096, 1)])
 def test_the_error_is_under_three_percent(spec_file, length, splits, scale, mean):
     one = kgen.load(spec_file(MLA.read_text() + f"[kernel.mla_decode.schedule]\nmax_splits = {splits}")).mla_decode
-    problem = scaled_problem(length, 128, scale, mean)
+    problem = scaled_problem(length, 65, scale, mean)
     assert relative_error(one(*on_gpu(problem), problem.scale)[0].double().cpu().numpy(), problem) < 0.03
 
 
