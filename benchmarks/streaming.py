@@ -36,7 +36,7 @@ TUNED = {
     "total": ["elements=33554432"],
 }
 DROP_IN = [
-    *(ROWS[0], "n=67108864", ROPE, "batch=8192,hidden=2048", "n=4,c=256,s=3136", "batch=65536,classes=32"),
+    *(ROWS[0], "n=67108864", ROPE, "batch=8192,hidden=2048", "n=16,c=256,s=3136", "batch=65536,classes=32"),
     *("batch=65536,width=1024", "previous=65536,width=1024,batch=1024", "count=67108864"),
 ]
 
