@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `kgen --help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -30,6 +32,7 @@ app.command()(specs.specs)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A path may hold what the locale cannot spell.
+    atexit.register(gc.freeze)  # Collecting what is about to vanish would add a tenth of a second to a build.
     try:
         app(prog_name="kgen")
     except (KgenError, OSError) as error:
