@@ -28,6 +28,7 @@ _NAMES = ("batch", "heads", "kv_heads", "length")
 LATENT_SWEEP = ((128, 16, 1, 4096), (128, 128, 1, 4096), (1, 16, 1, 32768), (8, 16, 1, 1024))
 GROUPED_SWEEP = ((32, 32, 8, 4096), (1, 32, 8, 32768), (8, 32, 8, 1024))
 _SAMPLED_KEYS = 12_288
+_MOST_SAMPLED = 1 << 28  # Elements of one request's keys and values.
 _STRAY = 3  # How far an output may be off, in its row's root mean square times the element type's epsilon.
 
 
@@ -45,6 +46,9 @@ def values_for(kernel: AttentionKernel, sizes: Sizes) -> dict[str, int]:
     values = {"tokens": 1, "kv_heads": 1, "max_pages": pages, **integer_inputs(kernel), **sizes}
     if values["max_pages"] < pages:
         raise KgenError(f"a length of {sizes['length']} takes {pages} pages", remedy="raise `max_pages`")
+    if sizes["length"] * values["kv_heads"] * sum(kernel.attention.caches.values()) > _MOST_SAMPLED:
+        remedy = f"give a `length` and `kv_heads` at which its keys and values have at most {_MOST_SAMPLED:,} elements"
+        raise KgenError("one request is too large to check", remedy=remedy)
     return values | {"pages": pages * sizes["batch"]}
 
 

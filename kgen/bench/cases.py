@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from kgen import compiler
 from kgen.bench.card import Card
-from kgen.bench.stand import schedule_of
+from kgen.bench.program import schedule_of
+from kgen.bench.stand import MEMORY_SHARE
 from kgen.bench.workload import Sizes, Workload, bytes_of, kind_of, shape_of
 from kgen.errors import KgenError, Place
 from kgen.spec.model import Kernel, Spec
 
 _SIZE = re.compile(r"(?P<name>[A-Za-z]\w*)=(?P<value>-?[0-9](_?[0-9]){0,17})", re.ASCII)
-_MEMORY_SHARE = 3  # A case may need a second copy of its arrays, and PyTorch a third.
 
 
 @dataclass(frozen=True)
@@ -116,6 +116,6 @@ def check_cases(cases: Sequence[Case], card: Card) -> None:
         for array in arrays:
             if min(shape_of(array, values), default=1) < 1:
                 raise _refusal(case, f"`{array.name}`, of {array}, would be empty", "give larger sizes")
-        if (size := bytes_of(arrays, values)) > (room := card.free_bytes() // _MEMORY_SHARE):
+        if (size := bytes_of(arrays, values)) > (room := card.free_bytes() // MEMORY_SHARE):
             problem = f"its arrays take {size / 1e9:,.1f} GB, and this GPU has room for {room / 1e9:,.1f}"
             raise _refusal(case, problem, "give smaller sizes")

@@ -13,8 +13,9 @@ from kgen.bench import probes, publish
 from kgen.bench.card import Card
 from kgen.bench.cases import Case, check_cases
 from kgen.bench.judge import require_near, require_right
+from kgen.bench.program import Program, program_of, schedule_of
 from kgen.bench.report import Measurement, Report, spelled
-from kgen.bench.stand import Program, Stand, program_of, schedule_of
+from kgen.bench.stand import Stand
 from kgen.bench.workload import Workload
 from kgen.check.supplied import find_file
 from kgen.check.verdict import Failure

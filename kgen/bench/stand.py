@@ -1,52 +1,25 @@
 """A workload's arrays on a card, where any program for it can be checked and timed."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from kgen import compiler, manifest
 from kgen.bench.card import Card
 from kgen.bench.judge import Found, place
+from kgen.bench.program import Program
 from kgen.bench.timing import BUDGET_MS, set_count, time_calls
-from kgen.bench.workload import Sizes, Workload, bytes_of
+from kgen.bench.workload import Workload, bytes_of
 from kgen.check.bounds import Values
 from kgen.check.verdict import Failure
 from kgen.dtypes import DTYPES
 from kgen.early_start import overlapping_entries
 from kgen.host import UNWRITTEN
-from kgen.plan.model import Plan
-from kgen.targets import Target
 
+MEMORY_SHARE = 3  # A case may need a second copy of its arrays, and PyTorch a third.
 _PIECE_BYTES = 1 << 24
 _POISONS = (0xF3, 0x5C)  # An element is unwritten only if it keeps both, since either could be a result.
-
-
-@dataclass(frozen=True)
-class Program:
-    assembly: str
-    schedule: manifest.Schedule
-    adds_into: Collection[str] = ()  # Outputs that must start as zeros.
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether it may start before the call ahead of it has ended."""
-        return any(launch.entry in overlapping_entries(self.assembly) for launch in self.schedule.launches[:1])
-
-
-def schedule_of(plan: Plan, values: Sizes) -> manifest.Schedule:
-    """For aligned arrays."""
-    arrays = [each.name for each in plan.manifest.inputs + plan.manifest.outputs if each.shape is not None]
-    known = {**values, **dict.fromkeys(arrays, 0)}
-    manifest.check_requirements(plan.manifest, known)
-    return manifest.schedule(plan.manifest, known)
-
-
-def program_of(plan: Plan, values: Sizes, target: Target) -> Program:
-    schedule = schedule_of(plan, values)
-    entries = dict.fromkeys(launch.entry for launch in schedule.launches)
-    return Program(compiler.compile_entries([plan.entries[entry] for entry in entries], target), schedule)
 
 
 class Stand:
@@ -60,7 +33,9 @@ class Stand:
 
     def __enter__(self) -> Self:
         try:
-            for _ in range(set_count(self.workload.bytes_moved)):
+            # Arrays may be far larger than the part of them that a call reaches.
+            room = self._card.free_bytes() // (MEMORY_SHARE * sum(self._bytes.values()))
+            for _ in range(max(1, min(set_count(self.workload.bytes_moved), room))):
                 self._sets.append({name: self._allocate(size) for name, size in self._bytes.items()})
             for name in self._bytes.keys() & self._signature.inputs:
                 addresses = [each[name] for each in self._sets]

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from kgen import compiler
 from kgen.bench.cases import Case
-from kgen.bench.stand import Program, program_of, schedule_of
+from kgen.bench.program import Program, program_of, schedule_of
 from kgen.bench.workload import Sizes
 from kgen.errors import KgenError
 from kgen.parallel import in_processes

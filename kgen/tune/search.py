@@ -12,8 +12,9 @@ from kgen import compiler
 from kgen.bench.card import Card
 from kgen.bench.cases import Case
 from kgen.bench.judge import require_right
+from kgen.bench.program import Program, program_of
 from kgen.bench.report import spelled
-from kgen.bench.stand import Program, Stand, program_of
+from kgen.bench.stand import Stand
 from kgen.check.checker import check_tuned, checker_of
 from kgen.check.verdict import Failure
 from kgen.early_start import overlapping_entries, with_overlaps

@@ -14,8 +14,8 @@ from kgen.bench import measure, probes
 from kgen.bench.cases import cases_of, read_sizes
 from kgen.bench.chart import chart
 from kgen.bench.judge import require_right
+from kgen.bench.program import schedule_of
 from kgen.bench.report import Measurement, Report, markdown
-from kgen.bench.stand import schedule_of
 from kgen.bench.timing import set_count, time_calls
 from kgen.check.answer import answer
 from kgen.check.verdict import Failure
@@ -201,6 +201,7 @@ def test_a_peer_that_fails_is_only_noted(card, command, monkeypatch):
         ((TRANSFORMER, "--size", "batch=1,heads=1,kv_heads=1,seq=9,half=4,positions=3"), "reaches outside `cos`"),
         ((GEMM, "--size", "m=1,k=6,n=1"), "k must be a multiple of 4"),
         ((ATTENTION, "--size", "batch=1,heads=1,length=65,max_pages=1"), "takes 2 pages"),
+        ((ATTENTION, "--size", "batch=1,heads=1,length=500000"), "one request is too large to check"),
         ((ROOT / "examples/saxpy.toml", "--drop-in"), "none of these kernels has a drop-in"),
         ((*RMS_NORM, "-o", TRANSFORMER), "cannot make this folder"),
     ],

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kgen
-from kgen.bench.stand import schedule_of
+from kgen.bench.program import schedule_of
 from kgen.check.attention_problem import Layout, answer, make_problem
 from kgen.check.attention_trials import Call
 from kgen.compiler import plan
