@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from kgen import manifest
 from kgen.plan.layout import BY_LANE_WIDTH, VECTOR_BYTES, Layout
 from kgen.plan.model import Planning
-from kgen.plan.spell import Interface, Speller
+from kgen.plan.spell import Given, Interface, Speller
 from kgen.plan.stages import Nest
-from kgen.shapes import Poly
+from kgen.shapes import Poly, volume
 
 THREADS = 256
 BYTES_IN_FLIGHT = 16  # For each thread. With fewer, memory latency shows.
@@ -29,13 +30,25 @@ class Sweep:
     width: int
     way: Way = "aligned"
 
+    @cached_property
+    def given(self) -> Given:
+        layout, unit = self.layout, {"aligned": self.width, "flat": 1}.get(self.way, 0)
+        # Where each element needs an address of its own, those are worked out in 32 bits too.
+        others = [element for element in layout.elements if element.dims and element not in layout.dense]
+        near = others if unit == 1 and len(layout.rows.axes) > 1 else []
+        return Given(unit, near, layout.dense if self.way == "flat" else None)
+
     @property
     def requires(self) -> list[str]:
-        layout, rows = self.layout, self.layout.rows
-        if self.way == "flat":
-            long_enough = [f"{rows.sizes[-1]} >= {self.width}"] if len(rows.axes) > 1 else []
-            return layout.is_aligned(layout.dense, self.width) + long_enough + rows.is_narrow()
-        return layout.requires(self.width) + rows.is_narrow(self.width) if self.way == "aligned" else []
+        layout, rows, given = self.layout, self.layout.rows, self.given
+        tests = layout.is_aligned(layout.dense, self.width) if self.way == "flat" else layout.requires(self.width)
+        tests += [f"{rows.sizes[-1]} >= {self.width}"] if self.straddles else []
+        tests += rows.is_narrow(given.unit) if given.unit else []
+        return tests + [f"{volume(element.array.shape)} <= {1 << 32}" for element in given.near]
+
+    @property
+    def straddles(self) -> bool:
+        return self.way == "flat" and len(self.layout.rows.axes) > 1
 
     @property
     def is_short(self) -> bool:
@@ -58,15 +71,13 @@ class Sweep:
         return max(1 + (is_slow or self.is_short), BYTES_IN_FLIGHT // per_tile)
 
     def plan(self, interface: Interface, tiles: int) -> dict[str, Any]:
-        layout, rows, is_flat = self.layout, self.layout.rows, self.way == "flat"
-        narrow = {"aligned": self.width, "flat": 1}.get(self.way, 0)
-        aligned = layout.dense if is_flat else None
-        speller = Speller(interface, [rows], layout.inner, self.width, narrow=narrow, aligned=aligned)
+        layout, rows = self.layout, self.layout.rows
+        speller = Speller(interface, [rows], layout.inner, self.width, given=self.given)
         return {
             "body": speller.storing(rows, layout.nest.stores),
             "count": speller.integer(rows.count),
-            "run": speller.divisor(rows.sizes[-1]) if is_flat and len(rows.axes) > 1 else "",
-            "has_tail": is_flat,
+            "run": speller.divisor(rows.sizes[-1]) if self.straddles else "",
+            "has_tail": self.way == "flat",
             "width": self.width,
             "tiles": tiles,
         }

@@ -118,8 +118,7 @@ class Layout:
     @cached_property
     def vector_width(self) -> int:
         """Narrower than 16 bytes only where each lane is a row with a reduction of its own, and registers are short."""
-        folds = self.nest.folds
-        crowded = not self.folds_inner and sum(map(state_words, folds)) > 2
+        crowded = not self.folds_inner and sum(map(state_words, self.nest.folds)) > 2
         return min(VECTOR_BYTES // self.itemsize, 4 if crowded else VECTOR_BYTES)
 
     @cached_property
@@ -139,7 +138,7 @@ class Layout:
 
     @cached_property
     def dense(self) -> list[Element]:
-        """Those whose rows lie end to end."""
+        """The elements whose offset is the flat index itself, so that their rows lie end to end."""
         flat = self.rows.flat * self.columns.count + self.columns.flat
         return [element for element in self.elements if element.offset == flat]
 
@@ -152,11 +151,8 @@ class Layout:
         """What is stored for each column, if vectors that are aligned in one of these can be so in all."""
         stored = [store.element for store in self.nest.per_column]
         alike = len({(element.offset, element.array.itemsize) for element in stored}) == 1
-        return (
-            stored
-            if alike and stored[0] in self.contiguous and self.folds_inner and len(self.columns.axes) == 1
-            else []
-        )
+        is_one_run = self.folds_inner and len(self.columns.axes) == 1
+        return stored if alike and is_one_run and stored[0] in self.contiguous else []
 
     @staticmethod
     def is_aligned(elements: Iterable[Element], width: int) -> list[str]:

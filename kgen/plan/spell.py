@@ -43,6 +43,19 @@ class Body:
     results: str = ""
 
 
+@dataclass(frozen=True)
+class Given:
+    """What a variant's requirements let its code assume."""
+
+    unit: int = 0  # Unless 0, `Axes.is_narrow(unit)` holds for the last group, so its positions take 32 bits.
+    near: Collection[Element] = ()  # Those whose offsets fit 32 bits.
+    # If vectors are aligned only in some elements, those. Scalars do the rest, so each tile has a `width` of its own.
+    aligned: Collection[Element] | None = None
+
+
+_NOTHING = Given()
+
+
 def tuple_of(members: Iterable[str]) -> str:
     texts = list(members)
     return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
@@ -107,20 +120,14 @@ class Speller:
         inner: Dim | None = None,
         width: int = 1,
         variants: Mapping[str, str] | None = None,
-        narrow: int = 0,
-        aligned: Collection[Element] | None = None,
+        given: Given = _NOTHING,
     ) -> None:
-        """With `narrow`, the last group's index counts runs of that many elements, and `Axes.is_narrow` holds.
-
-        Where only some elements are `aligned`, the row is ragged, and each tile has a `width` of its own.
-        """
         self.interface = interface
         self.groups = list(groups)
-        self._narrow = narrow
+        self._given = given
         self._is_tuned = inner is not None
         self._inner = inner if width > 1 else None
-        self._width = str(width) if aligned is None else "width"
-        self._aligned = aligned
+        self._width = str(width) if given.aligned is None else "width"
         self._variants = variants or {}
         self._names: dict[Node, str] = {}
         self._uses = Counter[str]()
@@ -143,15 +150,16 @@ class Speller:
         if len(group.axes) < 2:
             return ""
         index, unit = group.index, 1
-        if self._narrow and group == self.groups[-1]:
-            index, unit = f"u32({index} // {self._narrow})", self._narrow
+        if self._given.unit and group == self.groups[-1]:
+            index, unit = f"u32({index} // {self._given.unit})", self._given.unit
         *outer, last = group.sizes[1:]
         divisors = [*map(self.divisor, outer), self.divisor(last, unit)]
         names = [f"{group.index}{number}" for number in range(len(group.axes))]
         return f"{', '.join(names)} = unravel({index}, {', '.join(divisors)})" + f"; {names[-1]} *= {unit}" * (unit > 1)
 
     def address(self, element: Element, written: bool = False) -> str:
-        return f"{self.interface.array(element.array, written)} + ({self.integer(element.offset)})"
+        offset_type = "u32" if element in self._given.near else ""
+        return f"{self.interface.array(element.array, written)} + {offset_type}({self.integer(element.offset)})"
 
     def _step(self, poly: Poly) -> Poly:
         """How far it moves from one lane of a vector to the next."""
@@ -159,7 +167,7 @@ class Speller:
 
     def is_gathered(self, element: Element) -> bool:
         step = self._step(element.offset).constant
-        return step != 0 and (step != 1 or (self._aligned is not None and element not in self._aligned))
+        return step != 0 and (step != 1 or (self._given.aligned is not None and element not in self._given.aligned))
 
     def reads(self, loads: Sequence[Load]) -> Reads:
         texts, zeros = [], []
@@ -243,9 +251,7 @@ class Speller:
                 return self._name(node) if is_ready else f"widen({self._name(node)})"
             case graph.Cast(operands=[operand], to=to):
                 return _widened(f"{to}({self.value(operand)})", to)
-            case graph.Apply(
-                "f32", [Fold(operation="sum") as a, graph.Cast(operands=[graph.Integer(dims=())]) as b], "divide"
-            ) if self._is_tuned:
+            case graph.Apply("f32", [Fold(operation="sum") as a, b], "divide") if self._is_tuned and _is_size(b):
                 return f"average({self.value(a)}, {self.value(b)})"
             case graph.Apply("f32", [a, b], "divide") if self._shares(a, b):
                 return f"divide_many({self.value(a)}, {self.value(b)})"
@@ -262,6 +268,10 @@ class Speller:
         """Whether a thread has several of `many` for each of `one`, in its tiles or in a vector's lanes."""
         spans: list[set[Dim | None]] = [set(self.groups[-1].dims), {self._inner}] if self._is_tuned else []
         return any(not span.isdisjoint(many.dims) and span.isdisjoint(one.dims) for span in spans)
+
+
+def _is_size(node: Node) -> bool:
+    return isinstance(node, graph.Cast) and isinstance(node.operands[0], graph.Integer) and not node.dims
 
 
 def _widened(text: str, dtype: str) -> str:

@@ -66,44 +66,49 @@ def split_variant(teams: Teams) -> manifest.Variant:
 
 
 def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
-    """For a reduction that only folds, and whose runs in memory suit no vectors: other rows, which do.
-
-    `teams` has scalars. Each of the other rows gives some of the parts of a real one.
-    """
-    layout, rows = teams.layout, teams.rows
-    width = layout.vector_width
-    folds = teams.nest.folds
+    """For a reduction that only folds, and whose runs in memory suit no vectors. `teams` has scalars."""
+    layout, folds, width = teams.layout, teams.nest.folds, teams.layout.vector_width
     if layout.folds_inner and len(layout.columns.axes) > 1:
         # As in `sum(x[n, c, s], n, s)`: first sum over n, for each (c, s).
-        run = volume(layout.columns.axes[-1])
-        parts, dims = _Parts("across", 1, run * _PLAIN.each), (*layout.rows.dims, *layout.columns.axes[-1])
-        over = union(layout.columns.axes[:-1])
-        regrouped = [replace(fold, over=over) for fold in folds]
-        requires, prefers = [], [f"({run}) % {width} != 0 or {run} < {_SHORT_RUN_BYTES // layout.itemsize}"]
+        *outer, last = layout.columns.axes
+        run = volume(last)
+        across = [replace(fold, over=union(outer)) for fold in folds]
+        is_awkward = f"({run}) % {width} != 0 or {run} < {_SHORT_RUN_BYTES // layout.itemsize}"
+        parts = _Parts("across", 1, run * _PLAIN.each)
+        yield from _regrouped(teams, parts, (*layout.rows.dims, *last), across, is_awkward)
     elif not layout.folds_inner and len(layout.columns.dims) == 1:
         # As in `sum(x[n, 10], n)`: a few lines of x, end to end, are a whole number of vectors.
         (line,) = layout.columns.dims
-        stacks, layer = Dim("_stack", Poly.of("_stacks")), Dim("_layer", Poly.of(width))
-        parts, dims, over = _Parts("stacked", width, _PLAIN.each), (layer, *layout.rows.dims), (stacks,)
-        position = Poly.of(stacks) * width + Poly.of(layer)
-        regrouped = [replace(fold, operands=(at(fold.operands[0], line, position),), over=over) for fold in folds]
-        requires, prefers = [f"({line.size}) % {width} == 0"], [f"({rows}) % {width} != 0"]
-    else:
+        stack, layer = Dim("_stack", Poly.of("_stacks")), Dim("_layer", Poly.of(width))
+        position = Poly.of(stack) * width + Poly.of(layer)
+        stacked = [replace(fold, operands=(at(fold.operands[0], line, position),), over=(stack,)) for fold in folds]
+        parts = _Parts("stacked", width, _PLAIN.each)
+        yield from _regrouped(teams, parts, (layer, *layout.rows.dims), stacked, f"({teams.rows}) % {width} != 0")
+
+
+def _regrouped(
+    teams: Teams, parts: _Parts, dims: tuple[Dim, ...], folds: list[Fold], is_awkward: str
+) -> Iterator[manifest.Variant]:
+    """First take other `folds`, whose rows lie along `dims` and each give parts of a real row; if vectors suit them."""
+    stores = tuple(Store(Array("_parts", fold.dtype, dims).whole, fold) for fold in folds)
+    layout = Layout(Nest(frozenset(dims), frozenset(folds[0].over), stores))
+    if layout.rows.axes != (dims,) or layout.widths == [1]:
         return
-    stores = [Store(Array("_parts", fold.dtype, dims).whole, fold) for fold in regrouped]
-    other = Layout(Nest(frozenset(dims), frozenset(over), tuple(stores)))
-    if other.rows.axes != (dims,) or other.widths == [1]:
-        return
-    reading = Teams(teams.planning, other, other.vector_width, teams.prefix)
-    states = _states(teams, 0, folds, parts)
+    first = Teams(teams.planning, layout, layout.vector_width, teams.prefix)
+    states = _states(teams, 0, teams.nest.folds, parts)
     launches = [
-        _parts_launch(reading, parts.name, regrouped, states),
-        _combine_launch(teams, f"{parts.name}_combine", folds, states, teams.nest.per_row, parts),
+        _parts_launch(first, parts.name, folds, states),
+        _combine_launch(teams, f"{parts.name}_combine", teams.nest.folds, states, teams.nest.per_row, parts),
     ]
-    define = {"_stacks": f"({teams.count}) // {width}"} if parts.stack > 1 else {}
-    prefers += [f"{reading.count} >= {_LEAST_FOLDED}", f"({rows}) * ({teams.count}) >= {_WORTH_REGROUPING}"]
-    define |= _define(reading, parts)
-    yield reading.variant(parts.name, launches, requires, prefers=prefers, define=define, workspace=bytes_of(states))
+    is_stacked = parts.stack > 1
+    yield first.variant(
+        parts.name,
+        launches,
+        [f"({teams.count}) % {parts.stack} == 0"] * is_stacked,
+        prefers=[is_awkward, f"{first.count} >= {_LEAST_FOLDED}", f"{teams.rows * teams.count} >= {_WORTH_REGROUPING}"],
+        define=({"_stacks": f"({teams.count}) // {parts.stack}"} if is_stacked else {}) | _define(first, parts),
+        workspace=bytes_of(states),
+    )
 
 
 def _define(teams: Teams, parts: _Parts = _PLAIN) -> dict[str, str]:

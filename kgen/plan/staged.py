@@ -18,12 +18,12 @@ _Buffer = tuple[str, Array | None, Array | None]  # Its type, what is read into 
 
 
 def staged_variants(teams: Teams) -> Iterator[manifest.Variant]:
-    """`teams` has scalars. There is no such variant unless all that is stored for each column is dense."""
+    """`teams` has scalars. There is none unless all that is stored for each column is dense, and is read only so."""
     layout, nest = teams.layout, teams.nest
     arrays = [element.array for element in layout.dense]
     others = {element.array for element in layout.elements if element not in layout.dense}
     stores_others = any(store.element.array in others for store in nest.per_column)
-    if not arrays or not layout.folds_inner or stores_others or others.intersection(arrays):
+    if not (arrays and nest.kept and layout.folds_inner) or stores_others or others.intersection(arrays):
         return
     buffers = list(_buffers(teams))
     # Each thread copies whole vectors.

@@ -9,7 +9,7 @@ from kgen import manifest
 from kgen.dtypes import size_of
 from kgen.plan.layout import VECTOR_BYTES, Layout
 from kgen.plan.model import Planning
-from kgen.plan.spell import Interface, Speller, tuple_of
+from kgen.plan.spell import Given, Interface, Speller, tuple_of
 from kgen.plan.stages import state_words, values_of
 from kgen.spec.graph import Apply, Fold, Load, walk
 
@@ -46,9 +46,8 @@ class Teams:
     @cached_property
     def state_bytes(self) -> int:
         """What a thread carries for its reductions."""
-        folds = self.nest.folds
         rows = 1 if self.layout.folds_inner else self.width
-        return rows * sum(state_words(fold) * size_of(fold.dtype) for fold in folds)
+        return rows * sum(state_words(fold) * size_of(fold.dtype) for fold in self.nest.folds)
 
     def words(self, loads: Iterable[Load], widened: bool = True) -> int:
         """Registers that one tile of these takes: as it is loaded, or once it is widened for arithmetic."""
@@ -93,10 +92,9 @@ class Teams:
 
     def speller(self, width: int | None = None, is_short: bool = False) -> Speller:
         """With scalars, columns are found in 64 bits, so that some variant fits any row; unless a row `is_short`."""
-        layout, narrow = self.layout, self.step if self.width > 1 or is_short else 0
-        interface, aligned = Interface(self.planning.signature), layout.anchors if self.ragged else None
-        groups = [layout.rows, layout.columns]
-        return Speller(interface, groups, layout.inner, width or self.width, narrow=narrow, aligned=aligned)
+        layout, unit = self.layout, self.step if self.width > 1 or is_short else 0
+        groups, given = [layout.rows, layout.columns], Given(unit, aligned=layout.anchors if self.ragged else None)
+        return Speller(Interface(self.planning.signature), groups, layout.inner, width or self.width, given=given)
 
     def bodies(self, speller: Speller, held: Sequence[Load] = ()) -> dict[str, Any]:
         """The whole nest's code, for a template that does it all."""

@@ -168,6 +168,19 @@ def test_division_by_a_host_s_reciprocal(run):
         assert run(body) == [(index(value) // size ^ index(value) % size) % 1000003 for value in X.tolist()]
 
 
+def test_division_in_32_bits(run):
+    """The indices are the greatest that it takes, and those on both sides of the last multiple of the size."""
+    for size in (1, 7, 49, 2**16, 2**30 + 1, 2**31 - 1, 2**31):
+        edge = max(64, min((2**31 - 1) // size * size, 2**31 - 64))
+        body = f"""
+            index = u32(where(thread.x % 2 == 0, 2**31 - 1 - thread.x, {edge - 64} + thread.x))
+            quotient, rest = divide(index, (opaque(i64({size})), opaque(i64({(2**63 - 1) // size}))))
+            result = i32(quotient ^ rest)
+        """
+        indices = [edge - 64 + thread if thread % 2 else 2**31 - 1 - thread for thread in range(THREADS)]
+        assert run(body) == [index // size ^ index % size for index in indices]
+
+
 def test_the_docs_list_every_built_in(request):
     """`pytest --update` rewrites the table from the docstrings."""
     path = ROOT / "docs/templates.md"
