@@ -9,11 +9,14 @@ from pathlib import Path
 import torch
 
 import kgen
-from benchmarks.timing import input_sets, microseconds
+from kgen.bench.pytorch import input_sets, microseconds
 
 SPEC = Path(__file__).parent.parent / "specs/ternary_gemm.toml"
 TUNED_FOR = ["1x4096x4096", "1x8192x28672", "16x4096x14336", "128x4096x14336", "2048x4096x4096"]
-OTHERS = ["4x5120x13824", "8x11008x4096", "48x3584x18944", "300x7168x2048", "1000x2560x6912"]
+TUNED_FOR += ["48x3584x18944", "300x7168x2048", "1000x2560x6912"]
+UNSEEN = ["3x6144x16384", "24x2048x11008", "96x13824x5120", "512x3072x8192", "1500x1536x4608"]
+LAYERS = ["4096x4096", "4096x14336", "11008x4096", "5120x13824", "8192x28672", "28672x8192"]
+FEW_ROWS = (1, 2, 3, 4, 8, 9, 12, 16)
 SCALES = (0.731, 0.2437, 0.0811)
 
 
@@ -34,9 +37,16 @@ def relative_error(gemm, a, w, scales):
 
 
 def time_kgen(gemm, a, n, scales):
-    k = a.shape[1]
+    """Back to back, where calls overlap; after a kernel of PyTorch's, less that kernel's time; and the error."""
+    k, counter = a.shape[1], torch.zeros(1, device="cuda")
     sets = input_sets(lambda: (a.clone(), packed_weights(k, n), scales), a.nbytes + n * k * 3 // 4)
-    return microseconds(gemm, sets), relative_error(gemm, *sets[0])
+
+    def after_another(*inputs):
+        counter.add_(1)
+        return gemm(*inputs)
+
+    apart = microseconds(after_another, sets) - microseconds(counter.add_, [(1,)])
+    return microseconds(gemm, sets), apart, relative_error(gemm, *sets[0])
 
 
 def time_cublas(a, n, scales):
@@ -62,24 +72,48 @@ def time_humming(a, n):
     return microseconds(lambda layer, a: layer(a), input_sets(make, a.nbytes + n * k * 3 // 4))
 
 
+def print_row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def print_head(*names):
+    print()
+    print_row(*names)
+    print("|---" * len(names) + "|")
+
+
 def speeds(gemm, shapes, scales):
-    print("| m x k x n | f32: kgen | cuBLAS | error | bf16: kgen | cuBLAS | Humming | error |\n" + "|---" * 8 + "|")
+    print_head("m x k x n", "f32: kgen", "cuBLAS", "error", "bf16: kgen", "cuBLAS", "Humming", "error")
     for shape in shapes:
         m, k, n = map(int, shape.split("x"))
         wide = torch.randn(m, k, device="cuda")
         cells = [f"{m} x {k} x {n}"]
         for a in (wide, wide.bfloat16()):
-            time, error = time_kgen(gemm, a, n, scales)
+            time, apart, error = time_kgen(gemm, a, n, scales)
             peers = [time_cublas(a, n, scales)] + ([] if a is wide else [time_humming(a, n)])
-            cells += [*(f"{each:.1f}" for each in (time, *peers)), f"{error:.1e}"]
-        print(f"| {' | '.join(cells)} |", flush=True)
+            cells += [f"{time:.1f} ({apart:.1f})", *(f"{each:.1f}" for each in peers), f"{error:.1e}"]
+        print_row(*cells)
+
+
+def few_rows(gemm, scales):
+    """In bf16: kgen / Humming."""
+    print_head("m", *LAYERS)
+    for m in FEW_ROWS:
+        cells = []
+        for layer in LAYERS:
+            k, n = map(int, layer.split("x"))
+            a = torch.randn(m, k, device="cuda").bfloat16()
+            time, apart, error = time_kgen(gemm, a, n, scales)
+            assert error < 2**-8, f"{m}x{layer} has an error of {error}"
+            cells.append(f"{time:.1f} ({apart:.1f}) / {time_humming(a, n):.1f}")
+        print_row(m, *cells)
 
 
 def accuracy(gemm, scales, k=4096, n=4096):
     """Of f32, on each path that the sizes choose."""
-    print("\n| m | Normal | Positive | 1e-6 to 1e4 | NaN and infinity stay |\n" + "|---" * 5 + "|")
+    print_head("m", "Normal", "Positive", "1e-6 to 1e4", "NaN and infinity stay")
     w = packed_weights(k, n)
-    for m in (1, 8, 16, 128, 2048):
+    for m in (1, 2, 8, 16, 32, 64, 128, 2048):
         a = torch.randn(m, k, device="cuda")
         mixed = a.sign() * 10 ** (torch.rand_like(a) * 10 - 6)
         errors = [f"{relative_error(gemm, each, w, scales):.1e}" for each in (a, a.abs(), mixed)]
@@ -88,10 +122,12 @@ def accuracy(gemm, scales, k=4096, n=4096):
             a[0, 77] = float(special)
             finite = gemm(a, w, scales).isfinite()
             stay &= bool(not finite[0].any() and finite[1:].all())
-        print(f"| {m} | {' | '.join(errors)} | {'yes' if stay else 'no'} |", flush=True)
+        print_row(m, *errors, "yes" if stay else "no")
 
 
 if __name__ == "__main__":
     ternary_gemm, plane_scales = kgen.load(SPEC).ternary_gemm, torch.tensor(SCALES, device="cuda")
-    speeds(ternary_gemm, sys.argv[1:] or TUNED_FOR + OTHERS, plane_scales)
-    accuracy(ternary_gemm, plane_scales)
+    speeds(ternary_gemm, sys.argv[1:] or TUNED_FOR + UNSEEN, plane_scales)
+    if not sys.argv[1:]:
+        few_rows(ternary_gemm, plane_scales)
+        accuracy(ternary_gemm, plane_scales)

@@ -41,6 +41,7 @@ _ON_A_GPU = (
     Shape(16, 14400, 60, "positive"),
     Shape(9, 20000, 20, "signed"),
     Shape(8, 64, 36001, "special"),
+    Shape(40, 128, 18000, "signed"),
     Shape(33, 4096, 140, "offset"),
     Shape(600, 704, 1000, "wide"),
     Shape(257, 700, 260, "special"),

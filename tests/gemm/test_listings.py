@@ -19,7 +19,7 @@ from kgen.listing.read import parse_listing, read_listing
 from kgen.packing import Packing
 from kgen.spec.read import read_spec
 from kgen.targets import TARGETS
-from tests.gemm.specs import TERNARY, operands, write_spec
+from tests.gemm.specs import TERNARY, operands, relative_error, write_spec
 from tests.support import ROOT, kgen, references, tool
 
 SHIPPED = ROOT / "specs/ternary_gemm.toml"
@@ -42,6 +42,27 @@ def test_other_packings_validate(tmp_path, packing, dtype, target):
     job = validate.Job(write_spec(tmp_path, packing, dtype), "tuned", target, ("gemm",), "cpu", None)
     (outcome,) = validate.run_job(job)
     assert outcome.verdict.status == "passed", outcome.verdict.detail
+
+
+@pytest.mark.parametrize(
+    ("name", "m", "n", "geometry"),
+    [
+        ("combined_16", 13, 420, {"_tiles": 14}),
+        ("large_batch_64", 70, 200, {"_teams": 3, "_share": 5}),
+        ("large_batch_256", 9, 68, {"_share": 9}),
+    ],
+)
+def test_blocks_with_as_much_work_as_large_sizes_give_them(name, m, n, geometry):
+    plan = compiler.plan(read_spec(SHIPPED).kernels[1], "tuned", TARGETS["sm_90a"])
+    (variant,) = [each for each in plan.manifest.stages[0].variants if each.name == name]
+    a, w, scales = operands(TERNARY, m, 1088, n, np.float16)
+    arrays = {"a": a, "w": w, "scales": scales, "c": np.full((m, n), np.nan, np.float16)}
+    values = {"m": m, "k": 1088, "n": n} | dict.fromkeys(arrays, 0) | geometry
+    launches = manifest.schedule(plan.manifest, values, insist=variant)
+    (entry,) = [plan.entries[launch.entry] for launch in launches.launches]
+    listing = parse_listing(compiler.compile_entries([entry], TARGETS["sm_90a"]), name)
+    c = make_case(launches, {name: Buffer(array) for name, array in arrays.items()}, {}).run(listing, Emulator())["c"]
+    assert relative_error(c, a.astype(np.float64) @ TERNARY.weights(w, scales).T) < 2**-11
 
 
 def test_the_record_vouches_for_the_drop_in():
@@ -101,6 +122,6 @@ def test_every_packing_has_launches_that_fit(tmp_path):
         (kernel,) = read_spec(write_spec(tmp_path, packing, dtype)).kernels
         for target, shared_bytes in (("sm_89", 99 << 10), ("sm_90a", 227 << 10), ("gfx942", 64 << 10)):
             described = compiler.plan(kernel, "tuned", TARGETS[target]).manifest
-            for m in (1, 8, 16, 32, 1000):
-                launches = manifest.schedule(described, {"m": m, "k": 1 << 15, "n": 5000, "a": 0, "w": 0}).launches
+            for m, n in product((1, 8, 16, 32, 100, 1000), (5000, 20000)):
+                launches = manifest.schedule(described, {"m": m, "k": 1 << 15, "n": n, "a": 0, "w": 0, "c": 0}).launches
                 assert launches and max(launch.shared_bytes for launch in launches) <= shared_bytes

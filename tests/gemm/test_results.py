@@ -82,12 +82,16 @@ def test_no_column_is_dropped(k, message):
         ternary_gemm("sm_89")(np.ones((1, k), np.float32), w, scales)
 
 
-def test_an_epilogue_may_add_into_its_output(tmp_path):
+@pytest.mark.parametrize(("k", "n"), [(1024, 9), (1024, 12), (64, 12)])
+def test_an_epilogue_may_add_into_its_output(tmp_path, k, n):
     inputs = ', bias = "f32[n]", gain = "f32 = 2", c = "f32[m, n]"'
-    spec = write_spec(tmp_path, TERNARY, inputs=inputs, compute="c += gain * tanh(product / 16 + bias) + index(m)")
-    a, w, scales = operands(TERNARY, 20, 1024, 9)
-    bias, c = np.linspace(-1, 1, 9, dtype=np.float32), np.ones((20, 9), np.float32)
-    exact = 1 + 2 * np.tanh(a.astype(np.float64) @ TERNARY.weights(w, scales).T / 16 + bias) + np.arange(20)[:, None]
+    spec = write_spec(
+        tmp_path, TERNARY, inputs=inputs, compute="c += gain * tanh(product / 16 + bias) + index(m) - index(n)"
+    )
+    a, w, scales = operands(TERNARY, 20, k, n)
+    bias, c = aligned(np.linspace(-1, 1, n, dtype=np.float32)), aligned(np.ones((20, n), np.float32))
+    exact = 1 + 2 * np.tanh(a.astype(np.float64) @ TERNARY.weights(w, scales).T / 16 + bias)
+    exact += np.arange(20)[:, None] - np.arange(n)
     kgen.load(spec, target="sm_90a").gemm(a, w, scales, bias, c=c)
     assert relative_error(c, exact) < 1e-6
 

@@ -2,7 +2,7 @@
 
 from kgen import manifest
 from kgen.plan.model import Plan
-from kgen.plan.packed_gemm import plain, warpgroups, warps
+from kgen.plan.packed_gemm import combined, plain, warpgroups, warps
 from kgen.plan.packed_gemm.launches import Gemm
 from kgen.spec.packed_gemm import GemmKernel
 from kgen.targets import Target
@@ -13,5 +13,5 @@ def plan(kernel: GemmKernel, schedule: str, target: Target) -> Plan:
     if schedule == "drop-in":
         variants = [plain.drop_in(gemm)]
     else:
-        variants = [*warpgroups.variants(gemm), *warps.variants(gemm), *plain.variants(gemm)]
+        variants = [variant for path in (combined, warpgroups, warps, plain) for variant in path.variants(gemm)]
     return gemm.planning.finish([manifest.Stage(variants)])

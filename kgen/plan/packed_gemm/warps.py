@@ -25,14 +25,16 @@ class Path(NamedTuple):
     fold: int = 1  # The rows of a multiply that one feature takes.
 
 
-def _paths(target: Target, parts: int) -> list[Path]:
+def _paths(gemm: Gemm, parts: int) -> list[Path]:
     """Small blocks hide each other's starts and ends, but each must set out all the activations for itself."""
-    if target.vendor == "amd":
+    if gemm.target.vendor == "amd":
         return [Path("vector", 16 // parts, 8, 1, 8), Path("small_batch", 16 if parts > 1 else 32, 8, 1, 8)]
     batches = [Path(f"small_batch_{rows}", rows, 16, 1, 16) for rows in (8, 16)]
     if parts > 1:
         return [Path("vector", 1, 4, 5, 2, fold=2), Path("vector_2", 2, 4, 5, 1), batches[0]]
-    return [Path("vector", 1, 4, 5, 2, fold=4), *batches]
+    # Beside a table, this path has only huge weights, which fill the chip however many a block takes.
+    vector = Path("vector", 2, 4, 5, 4 if gemm.combines else 2, fold=4)
+    return [vector, *batches[: 1 if gemm.suits_warpgroups else 2]]
 
 
 def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
@@ -41,12 +43,11 @@ def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
     decoder = _decoder(packing, element, may_round=parts == 1)
     if not (decoder and gemm.words() and (target.capability >= 80 or target.name in _MFMA_CHIPS)):
         return
-    paths, tile = _paths(target, parts), 8 if target.vendor == "nvidia" else 16
+    paths, tile = _paths(gemm, parts), 8 if target.vendor == "nvidia" else 16
     for path in paths:
         fold = path.fold if packing.planes > 1 and not packing.group else 1
         tiles = -(-path.rows * parts * fold // tile)
-        # The table leaves room for the activations only in the largest shared memory.
-        combines = gemm.has_pair_table and path.blocks == 1 and _shared_bytes(target) > PAIR_TABLE_BYTES + (64 << 10)
+        combines = gemm.combines and path.blocks == 1
         # A thread's registers must hold its sums, its weights and, before them, its share of the activations.
         crowded = packing.planes * (tiles + 2) > 12 or (packing.planes > 1 and packing.scales != "plane")
         held_bytes = 256 if tiles > 1 and parts > 1 and packing.scales == "plane" else 128
@@ -56,6 +57,8 @@ def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
             "table_bytes": PAIR_TABLE_BYTES * combines,
             "threads": path.warps * target.warp,
             "blocks": path.blocks,
+            "resident": path.blocks * target.processors,
+            "prefetched": 512 if fold > 2 else 256,
             "rows": path.rows,
             "parts": parts,
             "tiles": tiles,
@@ -64,7 +67,10 @@ def variants(gemm: Gemm) -> Iterator[manifest.Variant]:
             "depth": 2 if packing.planes == 1 and packing.bits > 1 else 1,
             "held": held_bytes // (gemm.word_codes * DTYPES[gemm.dtype].itemsize),
         }
-        yield _variant(gemm, path, plan, tiles * tile, [] if path is paths[-1] else [f"{gemm.m} <= {path.rows}"])
+        prefers = [] if path is paths[-1] else [f"{gemm.m} <= {path.rows}"]
+        if gemm.combines and not combines:
+            prefers.append(gemm.is_huge)
+        yield _variant(gemm, path, plan, tiles * tile, prefers)
 
 
 def _variant(gemm: Gemm, path: Path, plan: dict[str, Any], columns: int, prefers: list[str]) -> manifest.Variant:
