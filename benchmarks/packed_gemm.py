@@ -16,7 +16,7 @@ TUNED_FOR = ["1x4096x4096", "1x8192x28672", "16x4096x14336", "128x4096x14336", "
 TUNED_FOR += ["48x3584x18944", "300x7168x2048", "1000x2560x6912"]
 UNSEEN = ["3x6144x16384", "24x2048x11008", "96x13824x5120", "512x3072x8192", "1500x1536x4608"]
 LAYERS = ["4096x4096", "4096x14336", "11008x4096", "5120x13824", "8192x28672", "28672x8192"]
-FEW_ROWS = (1, 2, 3, 4, 8, 9, 12, 16)
+FEW_ROWS = (1, 2, 4, 8, 9, 16)
 SCALES = (0.731, 0.2437, 0.0811)
 
 
@@ -36,31 +36,38 @@ def relative_error(gemm, a, w, scales):
     return float((gemm(a, w, scales).double() - exact).norm() / exact.norm())
 
 
-def time_kgen(gemm, a, n, scales):
-    """Back to back, where calls overlap; after a kernel of PyTorch's, less that kernel's time; and the error."""
-    k, counter = a.shape[1], torch.zeros(1, device="cuda")
-    sets = input_sets(lambda: (a.clone(), packed_weights(k, n), scales), a.nbytes + n * k * 3 // 4)
+def both_times(call, sets):
+    """Back to back, where calls may overlap; and after a kernel of PyTorch's, less that kernel's time."""
+    counter = torch.zeros(1, device="cuda")
 
     def after_another(*inputs):
         counter.add_(1)
-        return gemm(*inputs)
+        return call(*inputs)
 
     apart = microseconds(after_another, sets) - microseconds(counter.add_, [(1,)])
-    return microseconds(gemm, sets), apart, relative_error(gemm, *sets[0])
+    return f"{microseconds(call, sets):.1f} ({apart:.1f})"
+
+
+def time_kgen(gemm, a, n, scales):
+    k = a.shape[1]
+    sets = input_sets(lambda: (a.clone(), packed_weights(k, n), scales), a.nbytes + n * k * 3 // 4)
+    error = relative_error(gemm, *sets[0])
+    assert error < (1e-6 if a.itemsize == 4 else 2**-8), f"{(*a.shape, n)} has an error of {error}"
+    return both_times(gemm, sets)
 
 
 def time_cublas(a, n, scales):
     weights = unpacked(packed_weights(a.shape[1], n), scales).to(a.dtype)
     sets = input_sets(lambda: (a.clone(), weights.clone()), a.nbytes + weights.nbytes)
-    return microseconds(torch.nn.functional.linear, sets)
+    return f"{microseconds(torch.nn.functional.linear, sets):.1f}"
 
 
 def time_humming(a, n):
-    """With int6 weights, which take as many bytes. NaN if Humming is not installed."""
+    """With int6 weights, which take as many bytes."""
     try:
         from humming.layer import HummingLayer
     except ImportError:
-        return float("nan")
+        return "not installed"
     k = a.shape[1]
 
     def make():
@@ -69,7 +76,7 @@ def time_humming(a, n):
         layer.transform()
         return layer, a.clone()
 
-    return microseconds(lambda layer, a: layer(a), input_sets(make, a.nbytes + n * k * 3 // 4))
+    return both_times(lambda layer, a: layer(a), input_sets(make, a.nbytes + n * k * 3 // 4))
 
 
 def print_row(*cells):
@@ -83,30 +90,22 @@ def print_head(*names):
 
 
 def speeds(gemm, shapes, scales):
-    print_head("m x k x n", "f32: kgen", "cuBLAS", "error", "bf16: kgen", "cuBLAS", "Humming", "error")
+    print_head("m x k x n", "f32: kgen", "cuBLAS", "bf16: kgen", "cuBLAS", "Humming")
     for shape in shapes:
         m, k, n = map(int, shape.split("x"))
         wide = torch.randn(m, k, device="cuda")
-        cells = [f"{m} x {k} x {n}"]
-        for a in (wide, wide.bfloat16()):
-            time, apart, error = time_kgen(gemm, a, n, scales)
-            peers = [time_cublas(a, n, scales)] + ([] if a is wide else [time_humming(a, n)])
-            cells += [f"{time:.1f} ({apart:.1f})", *(f"{each:.1f}" for each in peers), f"{error:.1e}"]
-        print_row(*cells)
+        narrow = wide.bfloat16()
+        times = [(time_kgen(gemm, a, n, scales), time_cublas(a, n, scales)) for a in (wide, narrow)]
+        print_row(f"{m} x {k} x {n}", *times[0], *times[1], time_humming(narrow, n))
 
 
-def few_rows(gemm, scales):
+def few_rows(gemm, layers, scales):
     """In bf16: kgen / Humming."""
-    print_head("m", *LAYERS)
-    for m in FEW_ROWS:
-        cells = []
-        for layer in LAYERS:
-            k, n = map(int, layer.split("x"))
-            a = torch.randn(m, k, device="cuda").bfloat16()
-            time, apart, error = time_kgen(gemm, a, n, scales)
-            assert error < 2**-8, f"{m}x{layer} has an error of {error}"
-            cells.append(f"{time:.1f} ({apart:.1f}) / {time_humming(a, n):.1f}")
-        print_row(m, *cells)
+    print_head("k x n", *(f"m = {m}" for m in FEW_ROWS))
+    for layer in layers:
+        k, n = map(int, layer.split("x"))
+        batches = [torch.randn(m, k, device="cuda").bfloat16() for m in FEW_ROWS]
+        print_row(f"{k} x {n}", *(f"{time_kgen(gemm, a, n, scales)} / {time_humming(a, n)}" for a in batches))
 
 
 def accuracy(gemm, scales, k=4096, n=4096):
@@ -129,5 +128,5 @@ if __name__ == "__main__":
     ternary_gemm, plane_scales = kgen.load(SPEC).ternary_gemm, torch.tensor(SCALES, device="cuda")
     speeds(ternary_gemm, sys.argv[1:] or TUNED_FOR + UNSEEN, plane_scales)
     if not sys.argv[1:]:
-        few_rows(ternary_gemm, plane_scales)
+        few_rows(ternary_gemm, LAYERS, plane_scales)
         accuracy(ternary_gemm, plane_scales)

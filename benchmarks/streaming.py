@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.streaming REFERENCES FOLDER [tuned | drop-in]
 """
 
+import math
 import sys
 from functools import partial
 from importlib.util import find_spec
@@ -19,7 +20,7 @@ from kgen.validate import chosen_kernels
 
 ROOT = Path(__file__).parent.parent
 SHIPPED = [ROOT / f"specs/{name}.toml" for name in ("transformer", "rnn", "mlp")]
-OTHERS = [ROOT / "examples/layer_norm.toml", ROOT / "benchmarks/streaming.toml"]
+OTHERS = [ROOT / "examples/layer_norm.toml", ROOT / "benchmarks/streaming.toml", ROOT / "benchmarks/total.toml"]
 
 ROPE = "batch=4,heads=32,kv_heads=32,seq=2048,half=64,positions=2048"
 ROWS = [f"rows={rows},cols={cols}" for rows, cols in ((16384, 4096), (262144, 128), (512, 131072), (1334, 50257))]
@@ -55,7 +56,9 @@ def liger_kernels():
         "rms_norm": lambda x, weight: rms_norm.LigerRMSNormFunction.apply(x, weight, 1e-6),
         "softmax": softmax.LigerSoftmaxFunction.apply,
         "layer_norm": lambda x, weight, bias: layer_norm.LigerLayerNormFunction.apply(x, weight, bias, 1e-5),
-        "silu_mul": lambda gate, up: swiglu.LigerSiLUMulFunction.apply(gate.view(-1, 8192), up.view(-1, 8192)),
+        "silu_mul": lambda gate, up: swiglu.LigerSiLUMulFunction.apply(
+            *(x.view(-1, math.gcd(len(x), 8192)) for x in (gate, up))
+        ),
     }
 
 
@@ -72,12 +75,16 @@ def cases(schedule):
     return [case for name, sizes in TUNED.items() for case in cases_of(chosen_kernels(specs, [name]), sizes)]
 
 
+def all_peers():
+    peers, version = pytorch_peers()
+    peers["PyTorch's own"] = partial(time_library, BUILT_IN)
+    if find_spec("liger_kernel"):
+        peers["Liger"] = partial(time_library, liger_kernels())
+    return peers, version
+
+
 def main(references, folder, schedule="tuned"):
-    peers, version = pytorch_peers() if schedule == "tuned" else ({}, "")
-    if peers:
-        peers["PyTorch's own"] = partial(time_library, BUILT_IN)
-        if find_spec("liger_kernel"):
-            peers["Liger"] = partial(time_library, liger_kernels())
+    peers, version = all_peers() if schedule == "tuned" else ({}, "")
     supplied = supplied_listings(read_specs(SHIPPED), Path(references))
     report = Bench(open_card("bench"), peers, version, supplied, schedule).run(cases(schedule), Path(folder))
     return any(case.failure for case in report.cases)

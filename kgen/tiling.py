@@ -8,6 +8,7 @@ from kgen.errors import KgenError
 OLDEST_CAPABILITY = 90
 MAP_BYTES, MAP_ALIGNMENT = 128, 64
 MAX_RANK, MAX_BOX = 5, 256
+MAX_STRIDE = 1 << 40
 UNIT = 16  # The tensor's address, its strides and the box's rows are multiples of this many bytes.
 # Each in the order of the driver's enumeration.
 SWIZZLES = (0, 32, 64, 128)
@@ -32,7 +33,7 @@ class Tiling:
             raise KgenError("a tensor map needs a size for each side of its box, and a stride for all but the first")
         if not all(0 < size <= 1 << 32 for size in self.sizes):
             raise KgenError(f"a tensor map cannot have the sizes {list(self.sizes)}", remedy="use 1 to 2**32")
-        if not all(0 <= stride < 1 << 40 and stride % UNIT == 0 for stride in self.strides):
+        if not all(0 <= stride < MAX_STRIDE and stride % UNIT == 0 for stride in self.strides):
             remedy = f"use multiples of {UNIT} bytes, below 2**40"
             raise KgenError(f"a tensor map cannot have the strides {list(self.strides)}", remedy=remedy)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kgen import compiler
 from kgen.bench.card import Card
@@ -20,6 +20,7 @@ class Case:
     spec: Spec
     kernel: Kernel
     sizes: Sizes  # As a user gives them.
+    unaligned: bool = False  # Each input starts one element past an aligned address, as a view may.
 
     def __str__(self) -> str:
         return f"{self.spec.name}.{self.kernel.name}{' at ' * bool(self.sizes)}{written(self.sizes)}"
@@ -28,8 +29,13 @@ class Case:
     def values(self) -> Sizes:
         return kind_of(self.kernel).values_for(self.kernel, self.sizes)
 
+    @property
+    def skews(self) -> Sizes:
+        arrays, inputs = self.kernel.signature.arrays, self.kernel.signature.inputs
+        return {name: array.itemsize for name, array in arrays.items() if self.unaligned and name in inputs}
+
     def workload(self) -> Workload:
-        return kind_of(self.kernel).workload(self.kernel, self.values)
+        return replace(kind_of(self.kernel).workload(self.kernel, self.values), skews=self.skews)
 
 
 def written(sizes: Sizes) -> str:
@@ -110,7 +116,7 @@ def check_cases(cases: Sequence[Case], card: Card) -> None:
         arrays = case.kernel.signature.arrays.values()
         try:
             values = case.values
-            schedule_of(planned[id(case.kernel)], values)
+            schedule_of(planned[id(case.kernel)], {**values, **case.skews})
         except KgenError as error:
             raise _refusal(case, error.problem, error.remedy or "give other sizes") from None
         for array in arrays:

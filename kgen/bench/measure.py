@@ -66,7 +66,7 @@ class Bench:
             for number, case in enumerate(cases, start=1):
                 workload = case.workload()
                 work = workload.bytes_moved, workload.operations, self._floor(workload, report)
-                measured = Measurement(case.spec.name, case.kernel.name, dict(case.sizes), *work)
+                measured = Measurement(case.spec.name, case.kernel.name, dict(case.sizes), *work, case.unaligned)
                 try:
                     self._measure(case, workload, measured)
                 except Finding as finding:  # After a fault, this process can launch nothing more.
@@ -110,11 +110,11 @@ class Bench:
             _add_peer(measured, name, partial(peer, workload))
 
     def _tuned(self, workload: Workload) -> Program:
-        return program_of(compiler.plan(workload.kernel, "tuned", self.card.target), workload.values, self.card.target)
+        return program_of(compiler.plan(workload.kernel, "tuned", self.card.target), workload.known, self.card.target)
 
     def _old_launch(self, workload: Workload, listing: Listing | None = None) -> Program:
         """The drop-in, or the supplied kernel in `listing`."""
-        kernel, values, target = workload.kernel, workload.values, self.card.target
+        kernel, values, target = workload.kernel, workload.known, self.card.target
         if workload.old_refusal:
             raise Failure(workload.old_refusal)
         if listing and (entry := kernel.replaces[0]) not in listing.kernels:

@@ -23,9 +23,9 @@ class Program:
 
 
 def schedule_of(plan: Plan, values: Sizes) -> manifest.Schedule:
-    """For aligned arrays."""
+    """An array is aligned unless `values` has its address."""
     arrays = [each.name for each in plan.manifest.inputs + plan.manifest.outputs if each.shape is not None]
-    known = {**values, **dict.fromkeys(arrays, 0)}
+    known = {**dict.fromkeys(arrays, 0), **values}
     manifest.check_requirements(plan.manifest, known)
     return manifest.schedule(plan.manifest, known)
 

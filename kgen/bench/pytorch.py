@@ -75,12 +75,17 @@ def compiled_form(workload: Workload, device: str = "cuda") -> InPyTorch:
     return torch.compile(function, dynamic=False, fullgraph=True), arguments
 
 
+def _copy(tensor: Any, skew: int) -> Any:
+    return tensor.new_empty(skew + tensor.numel())[skew:].view(tensor.shape).copy_(tensor)
+
+
 def time_peer(form: Callable[[Workload], InPyTorch], workload: Workload) -> float:
     try:
         function, arguments = form(workload)
-        check_peer(workload, function, arguments)
-        copies = range(set_count(workload.bytes_moved) - 1)
-        return microseconds(function, [arguments, *([each.clone() for each in arguments] for _ in copies)])
+        sets = input_sets(lambda: [_copy(each, bool(workload.skews)) for each in arguments], workload.bytes_moved)
+        del arguments[:]
+        check_peer(workload, function, sets[0])
+        return microseconds(function, sets)
     except Failure:
         raise
     except Exception as error:  # PyTorch has no one class for what it cannot do.

@@ -22,6 +22,7 @@ class Measurement:
     bytes: int
     operations: int
     floor: float  # The time that the card's ceilings allow.
+    unaligned: bool = False
     variants: list[str] = field(default_factory=list)
     microseconds: float | None = None  # When each call waits for the one ahead, as the peers' do.
     overlapped: float | None = None
@@ -36,7 +37,7 @@ class Measurement:
 
     @property
     def shape(self) -> str:
-        return " x ".join(map(str, self.sizes.values()))
+        return " x ".join(map(str, self.sizes.values())) + ", unaligned" * self.unaligned
 
 
 @dataclass

@@ -36,7 +36,7 @@ class Stand:
             # Arrays may be far larger than the part of them that a call reaches.
             room = self._card.free_bytes() // (MEMORY_SHARE * sum(self._bytes.values()))
             for _ in range(max(1, min(set_count(self.workload.bytes_moved), room))):
-                self._sets.append({name: self._allocate(size) for name, size in self._bytes.items()})
+                self._sets.append({name: self._new_array(name) for name in self._bytes})
             for name in self._bytes.keys() & self._signature.inputs:
                 addresses = [each[name] for each in self._sets]
                 if name in self._signature.outputs:
@@ -56,6 +56,10 @@ class Stand:
     def _allocate(self, size: int) -> int:
         self._allocated.append(self._card.allocate(size))
         return self._allocated[-1]
+
+    def _new_array(self, name: str) -> int:
+        skew = self.workload.skews.get(name, 0)
+        return self._allocate(skew + self._bytes[name]) + skew
 
     def _restore(self) -> None:
         """Updated over and over, values would drift to zero or infinity, which may take another time."""

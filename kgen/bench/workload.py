@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -42,6 +42,12 @@ class Workload:
     element: str = "bf16"  # The type that it could do them in.
     old_refusal: str = ""  # Why the supplied kernel and its drop-in cannot be timed on it.
     adds_into: Sequence[str] = ()  # The outputs that those need to start as zeros.
+    skews: Sizes = field(default_factory=dict)  # The bytes by which arrays start past an aligned address.
+
+    @property
+    def known(self) -> Sizes:
+        """What a manifest's formulas read."""
+        return {**self.values, **self.skews}
 
 
 class Kind(Protocol):

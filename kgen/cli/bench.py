@@ -1,5 +1,6 @@
 """`kgen bench`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ def bench(
     references: References = None,
     pytorch: Annotated[bool, typer.Option(help="Also time eager and torch.compile, if PyTorch is installed.")] = True,
     drop_in: Annotated[bool, typer.Option("--drop-in", help="Time the drop-ins, not the tuned kernels.")] = False,
+    unaligned: Annotated[bool, typer.Option("--unaligned", help="Start inputs one element off alignment.")] = False,
     folder: Annotated[Path, typer.Option("--output", "-o", help="Where to write.")] = Path("kgen-bench"),
 ) -> None:
     """Check kernels at real sizes on a GPU, and time them beside PyTorch and the supplied kernels."""
@@ -26,7 +28,8 @@ def bench(
 
     schedule = "drop-in" if drop_in else "tuned"
     chosen = chosen_kernels(open_specs(specs), kernels or ())
-    cases, supplied = cases_of(chosen, sizes or (), schedule), measure.supplied_listings(chosen, references)
+    cases = [replace(case, unaligned=unaligned) for case in cases_of(chosen, sizes or (), schedule)]
+    supplied = measure.supplied_listings(chosen, references)
     card = cards.open_card("bench")
     peers, version = measure.pytorch_peers() if pytorch else ({}, "")
     if pytorch and not peers:

@@ -61,8 +61,10 @@ class EmulatedCard:
 
     def launcher(self, assembly, launches, names):
         def run(named):
-            arrays = {name: self.memory[value] for name, value in named.items() if value in self.memory}
-            case = make_case(Schedule((), tuple(launches), {}), {n: Buffer(a) for n, a in arrays.items()}, named)
+            skews = {name: value % 16 for name, value in named.items() if isinstance(value, int) and value >> 32 > 0}
+            arrays = {name: self.memory[named[name] - skew][skew:] for name, skew in skews.items()}
+            buffers = {name: Buffer(array, skews[name]) for name, array in arrays.items()}
+            case = make_case(Schedule((), tuple(launches), {}), buffers, named)
             for name, content in case.run(parse_listing(assembly, "timed"), Emulator()).items():
                 arrays[name][:] = content
             self.after_launch(launches, arrays)

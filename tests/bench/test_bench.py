@@ -56,6 +56,12 @@ def test_figures_follow_from_the_clock(bench, card):
     assert not card.memory
 
 
+def test_unaligned_inputs_get_another_variant(bench, card):
+    (aligned,), (skewed,) = (bench(*RMS_NORM, *option).report["cases"] for option in ((), ("--unaligned",)))
+    assert {(named["x"] % 16, named["y"] % 16) for _, named in card.recorded[-1]} == {(4, 0)}
+    assert skewed["unaligned"] and not skewed["failure"] and skewed["variants"] != aligned["variants"]
+
+
 def test_calls_go_round_the_sets(bench, card):
     bench(*RMS_NORM)
     assert len({named["x"] for _, named in card.recorded[-1]}) == 16

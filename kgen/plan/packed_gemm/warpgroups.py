@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kgen import manifest
 from kgen.plan.packed_gemm.launches import ENTRY_BYTES, MAX_GRID_Y, PAIR_TABLE_BYTES, TILE_COLUMNS, Gemm
+from kgen.tiling import MAX_STRIDE
 
 WARPGROUP = 128
 FEATURES = 64  # Of a team.
@@ -133,6 +134,7 @@ def _variant(gemm: Gemm, tiling: Tiling, grid: dict[str, str], prefers: list[str
     }
     launches = [*([_split(gemm)] if parts > 1 else []), multiply, _gather(gemm)]
     requires = [*gemm.whole_loads(4), f"0 < {m} <= {rows * MAX_GRID_Y}", f"0 < {n}"]
+    requires.append(f"2 * {k} * max({m}, {n}) < {MAX_STRIDE}")
     return manifest.Variant(f"large_batch_{rows}", launches, requires, prefers, define, workspace)
 
 
