@@ -27,7 +27,10 @@ def streamed_variant(teams: Teams) -> manifest.Variant:
 def batch_tiles(teams: Teams) -> int:
     """How many a thread loads at once."""
     fitting = HELD_WORDS // max(teams.words(teams.nest.loads), 1)
-    most = 16 if teams.width == 1 else 4 if teams.step > 1 and teams.state_bytes > 8 else 8
+    if teams.width == 1:
+        most = 12 if teams.nest.per_column else 16  # Stores need addresses too.
+    else:
+        most = 4 if teams.step > 1 and teams.state_bytes > 8 else 8
     return teams.planning.overrides.tiles or max(1, min(most, fitting))
 
 

@@ -278,99 +278,169 @@ mla_decode__plan:
 mla_decode__rows16:
 	s_load_dwordx4 s[28:31], s[4:5], 0x58
 	s_load_dwordx2 s[10:11], s[4:5], 0x30
-	s_load_dwordx8 s[12:19], s[4:5], 0x0
 	s_load_dwordx2 s[34:35], s[4:5], 0x68
-	v_readfirstlane_b32 s0, v0
-	s_mov_b32 s40, 0
+	s_load_dwordx8 s[12:19], s[4:5], 0x0
 	s_waitcnt lgkmcnt(0)
+	v_mov_b32_e32 v6, s11
 	v_cvt_f32_u32_e32 v1, s31
-	s_sub_i32 s1, 0, s31
-	s_ashr_i32 s3, s28, 31
-	s_mov_b32 s2, s28
-	v_rcp_iflag_f32_e32 v2, v1
-	s_lshl_b64 s[2:3], s[2:3], 2
-	v_and_b32_e32 v1, 63, v0
+	v_cvt_f32_u32_e32 v2, s35
+	s_ashr_i32 s1, s28, 31
+	s_mov_b32 s0, s28
+	v_rcp_iflag_f32_e32 v1, v1
+	s_sub_i32 s9, 0, s31
+	s_lshl_b64 s[2:3], s[0:1], 2
+	v_rcp_iflag_f32_e32 v2, v2
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
+	v_mov_b32_e32 v9, s11
 	v_mul_f32_e32 v2, 0x4f7ffffe, v2
 	v_cvt_u32_f32_e32 v2, v2
-	v_readfirstlane_b32 s9, v2
-	v_cvt_f32_u32_e32 v2, s35
-	s_mul_i32 s1, s1, s9
-	s_mul_hi_u32 s1, s9, s1
-	s_add_i32 s9, s9, s1
-	v_rcp_iflag_f32_e32 v2, v2
+	v_readfirstlane_b32 s0, v1
+	s_mul_i32 s9, s9, s0
+	s_mul_hi_u32 s9, s0, s9
+	s_add_i32 s22, s0, s9
 	s_add_u32 s2, s10, s2
 	s_addc_u32 s3, s11, s3
-	s_load_dword s2, s[2:3], 0x0
-	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	v_cvt_u32_f32_e32 v2, v2
-	s_mul_hi_u32 s1, s30, s9
-	s_sub_i32 s3, 0, s35
+	s_load_dword s0, s[2:3], 0x0
+	s_sub_i32 s2, 0, s35
+	v_readfirstlane_b32 s3, v2
+	s_mul_i32 s2, s2, s3
+	s_mul_hi_u32 s2, s3, s2
 	s_waitcnt lgkmcnt(0)
-	s_add_i32 s2, s35, s2
-	v_readfirstlane_b32 s9, v2
-	s_mul_i32 s3, s3, s9
-	s_mul_hi_u32 s3, s9, s3
-	s_add_i32 s2, s2, -1
-	s_add_i32 s9, s9, s3
-	s_mul_hi_u32 s3, s2, s9
-	s_mul_i32 s9, s3, s35
-	s_sub_i32 s2, s2, s9
-	s_add_i32 s9, s3, 1
-	s_sub_i32 s20, s2, s35
-	s_cmp_ge_u32 s2, s35
-	s_cselect_b32 s3, s9, s3
-	s_cselect_b32 s2, s20, s2
-	s_add_i32 s9, s3, 1
-	s_cmp_ge_u32 s2, s35
-	s_cselect_b32 s2, s9, s3
-	s_max_u32 s9, s2, 2
-	s_cmp_lt_i32 s28, 1
+	s_add_i32 s0, s35, s0
+	s_add_i32 s0, s0, -1
+	s_add_i32 s3, s3, s2
+	s_mul_hi_u32 s2, s0, s3
+	s_mul_i32 s3, s2, s35
+	s_sub_i32 s0, s0, s3
+	s_add_i32 s3, s2, 1
+	s_sub_i32 s9, s0, s35
+	s_cmp_ge_u32 s0, s35
+	s_cselect_b32 s2, s3, s2
+	s_cselect_b32 s0, s9, s0
+	s_add_i32 s3, s2, 1
+	s_cmp_ge_u32 s0, s35
+	s_cselect_b32 s0, s3, s2
+	s_max_u32 s9, s0, 2
+	s_add_u32 s0, s28, 0x7f
+	v_and_b32_e32 v1, 63, v0
+	s_addc_u32 s1, s1, 0
+	s_lshr_b64 s[20:21], s[0:1], 7
+	v_add_u32_e32 v2, 1, v1
+	v_mad_u64_u32 v[3:4], s[0:1], v2, s20, -1
+	s_add_i32 s0, s28, -1
 	s_mul_i32 s33, s9, s8
-	s_cbranch_scc1 .LBB1_3
-	s_add_i32 s2, s28, -1
-	v_mov_b32_e32 v2, s11
-	s_mov_b32 s3, 0
-.LBB1_2:
-	v_add_u32_e32 v3, s3, v1
-	v_min_i32_e32 v3, s2, v3
-	v_ashrrev_i32_e32 v4, 31, v3
-	v_lshlrev_b64 v[3:4], 2, v[3:4]
-	s_add_i32 s3, s3, 64
-	v_add_co_u32_e32 v3, vcc, s10, v3
-	v_addc_co_u32_e32 v4, vcc, v2, v4, vcc
-	global_load_dword v3, v[3:4], off offset:4
+	v_min_i32_e32 v4, s0, v3
+	v_add_u32_e32 v4, 1, v4
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	v_lshl_add_u32 v8, s20, 6, v3
+	v_add_co_u32_e32 v4, vcc, s10, v4
+	v_addc_co_u32_e32 v5, vcc, v6, v5, vcc
+	v_min_i32_e32 v6, s0, v8
+	v_add_u32_e32 v6, 1, v6
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshlrev_b64 v[6:7], 2, v[6:7]
+	v_cmp_gt_i32_e64 s[0:1], s28, v8
+	v_add_co_u32_e32 v6, vcc, s10, v6
+	v_addc_co_u32_e32 v7, vcc, v9, v7, vcc
+	global_load_dword v9, v[4:5], off
+	global_load_dword v10, v[6:7], off
+	v_cmp_gt_i32_e32 vcc, s28, v3
+	v_readfirstlane_b32 s35, v0
+	s_mul_hi_u32 s41, s30, s22
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v9
 	s_waitcnt vmcnt(0)
-	v_add_u32_e32 v3, -2, v3
-	v_cmp_ge_i32_e32 vcc, s33, v3
-	s_bcnt1_i32_b64 s20, vcc
-	s_add_i32 s40, s40, s20
-	s_cmp_ge_i32 s3, s28
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[2:3], s33, v3
+	s_and_b64 s[2:3], vcc, s[2:3]
+	v_cmp_ge_i32_e32 vcc, s33, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	v_cmp_ne_u32_e64 s[2:3], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[0:1]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s0, s[2:3]
+	s_bcnt1_i32_b64 s1, vcc
+	s_add_i32 s0, s1, s0
+	s_mul_i32 s40, s0, s20
+	s_add_i32 s0, s20, s40
+	s_add_i32 s0, s0, -1
+	s_min_i32 s20, s0, s28
+	s_cmp_ge_i32 s40, s20
+	s_cbranch_scc1 .LBB1_3
+	v_mov_b32_e32 v3, s11
+.LBB1_2:
+	s_sub_i32 s0, s20, s40
+	s_ashr_i32 s1, s0, 31
+	s_add_u32 s0, s0, 0x7f
+	s_addc_u32 s1, s1, 0
+	s_lshr_b64 s[22:23], s[0:1], 7
+	v_mul_lo_u32 v4, v2, s22
+	s_add_i32 s2, s20, -1
+	v_add3_u32 v8, s40, -1, v4
+	v_min_i32_e32 v4, s2, v8
+	v_lshl_add_u32 v9, s22, 6, v8
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_min_i32_e32 v6, s2, v9
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshlrev_b64 v[6:7], 2, v[6:7]
+	v_add_co_u32_e32 v4, vcc, s10, v4
+	v_addc_co_u32_e32 v5, vcc, v3, v5, vcc
+	v_add_co_u32_e32 v6, vcc, s10, v6
+	v_addc_co_u32_e32 v7, vcc, v3, v7, vcc
+	global_load_dword v10, v[4:5], off offset:4
+	global_load_dword v11, v[6:7], off offset:4
+	v_cmp_gt_i32_e32 vcc, s20, v8
+	v_cmp_gt_i32_e64 s[0:1], s20, v9
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v4, -2, v10
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v5, -2, v11
+	v_cmp_ge_i32_e64 s[2:3], s33, v4
+	s_and_b64 s[2:3], vcc, s[2:3]
+	v_cmp_ge_i32_e32 vcc, s33, v5
+	v_cndmask_b32_e64 v4, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	v_cmp_ne_u32_e64 s[2:3], 0, v4
+	v_cndmask_b32_e64 v4, 0, 1, s[0:1]
+	v_cmp_ne_u32_e32 vcc, 0, v4
+	s_bcnt1_i32_b64 s0, s[2:3]
+	s_bcnt1_i32_b64 s1, vcc
+	s_add_i32 s0, s1, s0
+	s_mul_i32 s0, s0, s22
+	s_add_i32 s40, s0, s40
+	s_add_i32 s0, s22, s40
+	s_add_i32 s0, s0, -1
+	s_min_i32 s20, s0, s20
+	s_cmp_ge_i32 s40, s20
 	s_cbranch_scc0 .LBB1_2
 .LBB1_3:
 	s_cmp_ge_i32 s40, s28
 	s_cbranch_scc1 .LBB1_24
-	s_bfe_u32 s2, s0, 0x20006
-	s_mul_i32 s0, s1, s31
+	s_mul_i32 s0, s41, s31
 	s_sub_i32 s0, s30, s0
 	s_load_dwordx4 s[36:39], s[4:5], 0x20
 	s_load_dwordx8 s[20:27], s[4:5], 0x38
-	s_add_i32 s3, s1, 1
-	s_sub_i32 s4, s0, s31
+	s_bfe_u32 s2, s35, 0x20006
+	s_add_i32 s1, s41, 1
+	s_sub_i32 s3, s0, s31
 	s_cmp_ge_u32 s0, s31
-	s_cselect_b32 s1, s3, s1
-	s_cselect_b32 s0, s4, s0
+	s_cselect_b32 s1, s1, s41
+	s_cselect_b32 s0, s3, s0
 	s_add_i32 s3, s1, 1
-	s_cmp_ge_u32 s0, s31
 	v_mov_b32_e32 v6, 0x3fb8aa3b
-	s_cselect_b32 s35, s3, s1
+	s_cmp_ge_u32 s0, s31
 	s_waitcnt lgkmcnt(0)
 	v_mul_f32_e32 v6, s36, v6
-	s_add_i32 s0, s8, 1
+	s_cselect_b32 s35, s3, s1
+	v_mul_f32_e32 v6, s38, v6
+	s_add_i32 s38, s33, s9
 	s_lshl_b32 s45, s34, 6
 	s_ashr_i32 s46, s7, 31
 	s_mul_i32 s1, s7, 0x240
-	v_mul_f32_e32 v6, s38, v6
-	s_mul_i32 s38, s9, s0
 	s_mul_hi_i32 s0, s7, 0x240
 	s_add_u32 s48, s14, s1
 	s_addc_u32 s49, s15, s0
@@ -1131,742 +1201,1357 @@ mla_decode__rows16:
 	.type	mla_decode__combine,@function
 mla_decode__combine:
 	s_load_dwordx4 s[16:19], s[4:5], 0x58
-	s_load_dwordx2 s[20:21], s[4:5], 0x6c
-	s_load_dwordx2 s[0:1], s[4:5], 0x30
+	s_load_dword s24, s[4:5], 0x74
+	v_and_b32_e32 v46, 0x3ff, v0
+	s_add_i32 s8, s6, 1
+	v_cmp_gt_u32_e32 vcc, 64, v46
+	s_and_saveexec_b64 s[20:21], vcc
+	s_cbranch_execz .LBB2_10
+	s_load_dword s9, s[4:5], 0x6c
+	s_load_dwordx2 s[14:15], s[4:5], 0x30
 	s_waitcnt lgkmcnt(0)
-	v_cvt_f32_u32_e32 v1, s19
-	s_sub_i32 s3, 0, s19
-	v_cvt_f32_u32_e32 v2, s20
-	s_mov_b32 s2, s16
-	v_rcp_iflag_f32_e32 v1, v1
-	v_rcp_iflag_f32_e32 v2, v2
-	v_mul_f32_e32 v1, 0x4f7ffffe, v1
-	v_cvt_u32_f32_e32 v1, v1
+	s_ashr_i32 s1, s16, 31
+	s_mov_b32 s0, s16
+	s_lshl_b64 s[2:3], s[0:1], 2
+	v_cvt_f32_u32_e32 v1, s9
+	s_add_u32 s2, s14, s2
+	s_addc_u32 s3, s15, s3
+	s_load_dword s0, s[2:3], 0x0
+	v_rcp_iflag_f32_e32 v2, v1
+	s_sub_i32 s2, 0, s9
+	v_add_u32_e32 v1, 1, v46
+	v_mov_b32_e32 v5, s15
 	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	v_readfirstlane_b32 s8, v1
-	s_mul_i32 s3, s3, s8
-	s_mul_hi_u32 s3, s8, s3
-	s_add_i32 s8, s8, s3
-	s_mul_hi_u32 s3, s18, s8
-	s_mul_i32 s8, s3, s19
-	s_sub_i32 s8, s18, s8
-	s_add_i32 s9, s3, 1
-	s_sub_i32 s10, s8, s19
-	s_cmp_ge_u32 s8, s19
-	s_cselect_b32 s3, s9, s3
-	s_cselect_b32 s8, s10, s8
-	s_add_i32 s9, s3, 1
-	s_cmp_ge_u32 s8, s19
-	s_cselect_b32 s24, s9, s3
-	s_ashr_i32 s3, s16, 31
-	s_lshl_b64 s[2:3], s[2:3], 2
-	s_add_u32 s2, s0, s2
-	v_cvt_u32_f32_e32 v1, v2
-	s_addc_u32 s3, s1, s3
-	s_load_dword s2, s[2:3], 0x0
-	s_mul_i32 s16, s24, s17
-	s_mul_i32 s26, s16, s19
-	v_readfirstlane_b32 s3, v1
-	s_sub_i32 s8, 0, s20
-	v_cvt_f32_u32_e32 v1, s26
-	s_mul_i32 s8, s8, s3
+	v_cvt_u32_f32_e32 v2, v2
 	s_waitcnt lgkmcnt(0)
-	s_add_i32 s2, s20, s2
-	s_mul_hi_u32 s8, s3, s8
-	s_add_i32 s2, s2, -1
-	s_add_i32 s3, s3, s8
-	s_mul_hi_u32 s3, s2, s3
-	v_rcp_iflag_f32_e32 v1, v1
-	s_mul_i32 s8, s3, s20
-	s_sub_i32 s2, s2, s8
-	s_add_i32 s8, s3, 1
-	s_sub_i32 s9, s2, s20
-	s_cmp_ge_u32 s2, s20
-	v_mul_f32_e32 v1, 0x4f7ffffe, v1
-	s_cselect_b32 s3, s8, s3
-	v_cvt_u32_f32_e32 v1, v1
-	s_cselect_b32 s2, s9, s2
-	s_add_i32 s8, s3, 1
-	s_cmp_ge_u32 s2, s20
-	s_cselect_b32 s2, s8, s3
-	s_max_u32 s8, s2, 2
-	s_sub_i32 s2, 0, s26
-	v_readfirstlane_b32 s3, v1
+	s_add_i32 s0, s9, s0
+	s_add_i32 s0, s0, -1
+	v_mov_b32_e32 v8, s15
+	v_readfirstlane_b32 s3, v2
 	s_mul_i32 s2, s2, s3
 	s_mul_hi_u32 s2, s3, s2
 	s_add_i32 s3, s3, s2
-	s_mul_hi_u32 s2, s6, s3
-	s_mul_i32 s3, s2, s26
-	v_cvt_f32_u32_e32 v2, s8
-	s_sub_i32 s3, s6, s3
-	s_add_i32 s9, s2, 1
-	s_sub_i32 s10, s3, s26
-	s_cmp_ge_u32 s3, s26
-	s_cselect_b32 s2, s9, s2
-	v_rcp_iflag_f32_e32 v2, v2
-	s_cselect_b32 s3, s10, s3
-	s_add_i32 s9, s2, 1
-	s_cmp_ge_u32 s3, s26
-	s_cselect_b32 s22, s9, s2
-	s_ashr_i32 s23, s22, 31
-	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	s_lshl_b64 s[2:3], s[22:23], 2
-	v_cvt_u32_f32_e32 v2, v2
-	s_add_u32 s0, s0, s2
-	s_addc_u32 s1, s1, s3
-	s_load_dwordx2 s[2:3], s[0:1], 0x0
-	s_sub_i32 s0, 0, s8
-	v_readfirstlane_b32 s1, v2
-	s_mul_i32 s0, s0, s1
-	s_mul_hi_u32 s0, s1, s0
-	s_add_i32 s1, s1, s0
-	s_waitcnt lgkmcnt(0)
-	s_mul_hi_u32 s0, s2, s1
-	s_mul_i32 s9, s0, s8
-	s_sub_i32 s2, s2, s9
-	s_add_i32 s9, s0, 1
-	s_sub_i32 s10, s2, s8
-	s_cmp_ge_u32 s2, s8
-	v_cvt_f32_u32_e32 v1, s16
-	s_cselect_b32 s0, s9, s0
+	s_mul_hi_u32 s2, s0, s3
+	s_mul_i32 s3, s2, s9
+	s_sub_i32 s0, s0, s3
+	s_add_i32 s10, s2, 1
+	s_sub_i32 s3, s0, s9
+	s_cmp_ge_u32 s0, s9
 	s_cselect_b32 s2, s10, s2
-	s_add_i32 s9, s0, 1
-	s_cmp_ge_u32 s2, s8
-	s_cselect_b32 s0, s9, s0
-	s_add_i32 s2, s3, -3
-	v_rcp_iflag_f32_e32 v1, v1
-	s_mul_hi_u32 s1, s2, s1
-	s_mul_i32 s3, s1, s8
-	s_sub_i32 s2, s2, s3
-	s_add_i32 s3, s1, 1
-	s_sub_i32 s9, s2, s8
-	v_mul_f32_e32 v1, 0x4f7ffffe, v1
-	s_cmp_ge_u32 s2, s8
-	v_cvt_u32_f32_e32 v1, v1
-	s_cselect_b32 s1, s3, s1
-	s_cselect_b32 s2, s9, s2
-	s_add_i32 s3, s1, 1
-	s_cmp_ge_u32 s2, s8
-	s_cselect_b32 s1, s3, s1
-	s_cmp_eq_u32 s1, s0
-	v_readfirstlane_b32 s2, v1
-	s_cbranch_scc1 .LBB2_34
-	s_mul_i32 s3, s22, s26
-	s_sub_i32 s20, s6, s3
-	s_sub_i32 s3, 0, s16
-	s_load_dwordx8 s[8:15], s[4:5], 0x38
-	s_mul_i32 s3, s3, s2
-	s_mul_hi_u32 s3, s2, s3
-	s_sub_i32 s27, s1, s0
-	s_add_i32 s2, s2, s3
-	s_add_i32 s25, s27, 1
-	v_and_b32_e32 v5, 63, v0
-	s_mul_i32 s4, s24, s19
-	s_mul_hi_u32 s23, s20, s2
-	s_lshl_b32 s5, s0, 1
-	v_cmp_gt_i32_e32 vcc, s25, v5
-	v_mov_b32_e32 v3, 0xff7fc99e
-	v_mov_b32_e32 v4, 0
-	s_mul_i32 s4, s4, s17
-	s_and_saveexec_b64 s[0:1], vcc
-	s_cbranch_execz .LBB2_5
-	v_add_u32_e32 v1, s5, v5
-	v_subrev_u32_e32 v1, s22, v1
-	v_mul_lo_u32 v1, s4, v1
-	v_mov_b32_e32 v2, 0
-	s_lshl_b32 s19, s4, 6
-	v_mov_b32_e32 v3, 0xff7fc99e
-	v_add_u32_e32 v1, s6, v1
-	s_mov_b64 s[2:3], 0
-	s_waitcnt lgkmcnt(0)
-	v_mov_b32_e32 v6, s15
-	v_mov_b32_e32 v4, v2
-.LBB2_3:
-	v_lshlrev_b64 v[7:8], 2, v[1:2]
-	v_mov_b32_e32 v9, v4
-	v_add_co_u32_e32 v7, vcc, s14, v7
-	v_addc_co_u32_e32 v8, vcc, v6, v8, vcc
-	global_load_dword v7, v[7:8], off
-	v_mov_b32_e32 v8, v3
-	v_max_f32_e32 v3, v8, v8
-	v_add_u32_e32 v5, 64, v5
-	v_cmp_le_i32_e32 vcc, s25, v5
-	v_add_u32_e32 v1, s19, v1
-	s_or_b64 s[2:3], vcc, s[2:3]
+	s_cselect_b32 s0, s3, s0
+	s_add_i32 s3, s2, 1
+	s_cmp_ge_u32 s0, s9
+	s_cselect_b32 s0, s3, s2
+	s_max_u32 s25, s0, 2
+	s_add_u32 s0, s16, 0x7f
+	s_addc_u32 s1, s1, 0
+	s_lshr_b64 s[10:11], s[0:1], 7
+	v_mad_u64_u32 v[2:3], s[0:1], v1, s10, -1
+	s_add_i32 s0, s16, -1
+	s_mul_i32 s9, s25, s8
+	v_min_i32_e32 v3, s0, v2
+	v_add_u32_e32 v3, 1, v3
+	v_ashrrev_i32_e32 v4, 31, v3
+	v_lshlrev_b64 v[3:4], 2, v[3:4]
+	v_lshl_add_u32 v7, s10, 6, v2
+	v_add_co_u32_e32 v3, vcc, s14, v3
+	v_addc_co_u32_e32 v4, vcc, v5, v4, vcc
+	v_min_i32_e32 v5, s0, v7
+	v_add_u32_e32 v5, 1, v5
+	v_ashrrev_i32_e32 v6, 31, v5
+	v_lshlrev_b64 v[5:6], 2, v[5:6]
+	v_cmp_gt_i32_e64 s[0:1], s16, v7
+	v_add_co_u32_e32 v5, vcc, s14, v5
+	v_addc_co_u32_e32 v6, vcc, v8, v6, vcc
+	global_load_dword v8, v[3:4], off
+	global_load_dword v9, v[5:6], off
+	v_cmp_gt_i32_e32 vcc, s16, v2
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v2, -2, v8
 	s_waitcnt vmcnt(0)
-	v_max_f32_e32 v4, v7, v7
-	v_max_f32_e32 v3, v3, v4
-	v_sub_f32_e32 v4, v8, v3
-	v_sub_f32_e32 v7, v7, v3
-	v_mul_f32_e32 v4, 0x3fb8aa3b, v4
-	v_mul_f32_e32 v7, 0x3fb8aa3b, v7
-	v_exp_f32_e32 v8, v4
-	v_exp_f32_e32 v4, v7
-	v_fmac_f32_e32 v4, v9, v8
-	s_andn2_b64 exec, exec, s[2:3]
-	s_cbranch_execnz .LBB2_3
-	s_or_b64 exec, exec, s[2:3]
-.LBB2_5:
-	s_or_b64 exec, exec, s[0:1]
-	v_mov_b32_dpp v1, v3 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_max_f32_e32 v1, v1, v1
-	v_max_f32_e32 v2, v3, v3
-	v_max_f32_e32 v1, v2, v1
-	v_mbcnt_lo_u32_b32 v6, -1, 0
-	v_mbcnt_hi_u32_b32 v6, -1, v6
-	v_mov_b32_dpp v2, v1 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v1, v1, v2
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,4)
-	v_cvt_f32_u32_e32 v5, s21
-	v_lshlrev_b32_e32 v6, 2, v6
-	v_xor_b32_e32 v15, 0x80, v6
-	s_sub_i32 s0, 0, s21
-	s_waitcnt lgkmcnt(0)
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v1, v1, v2
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,8)
-	v_rcp_iflag_f32_e32 v5, v5
-	v_and_b32_e32 v16, 0x3ff, v0
-	v_lshl_add_u32 v14, s7, 7, v16
-	s_cmp_gt_u32 s27, 0x7ffffffe
-	s_waitcnt lgkmcnt(0)
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v1, v1, v2
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,16)
-	v_mul_f32_e32 v5, 0x4f7ffffe, v5
-	v_cvt_u32_f32_e32 v5, v5
-	s_waitcnt lgkmcnt(0)
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v1, v1, v2
-	ds_bpermute_b32 v2, v15, v1
-	v_mul_lo_u32 v6, s0, v5
-	s_waitcnt lgkmcnt(0)
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v12, v1, v2
-	v_sub_f32_e32 v1, v3, v12
-	v_mul_f32_e32 v1, 0x3fb8aa3b, v1
-	s_nop 0
-	v_exp_f32_e32 v1, v1
-	v_mul_hi_u32 v0, v5, v6
-	v_mul_f32_e32 v1, v4, v1
-	s_nop 1
-	v_add_f32_dpp v1, v1, v1 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_u32_e32 v0, v5, v0
-	v_mul_hi_u32 v0, v14, v0
-	v_add_f32_dpp v1, v1, v1 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,4)
-	v_mul_lo_u32 v3, v0, s21
-	v_add_u32_e32 v4, 1, v0
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v2
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,8)
-	v_sub_u32_e32 v3, v14, v3
-	v_cmp_le_u32_e32 vcc, s21, v3
-	v_cndmask_b32_e32 v0, v0, v4, vcc
-	v_subrev_u32_e32 v4, s21, v3
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v2
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,16)
-	v_cndmask_b32_e32 v3, v3, v4, vcc
-	v_add_u32_e32 v4, 1, v0
-	v_cmp_le_u32_e32 vcc, s21, v3
-	v_cndmask_b32_e32 v3, v0, v4, vcc
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v0, v1, v2
-	ds_bpermute_b32 v1, v15, v0
-	v_mul_lo_u32 v2, v3, s21
-	v_lshlrev_b32_e32 v6, 2, v3
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v13, v0, v1
-	v_sub_u32_e32 v7, v14, v2
-	v_cmp_eq_f32_e32 vcc, 0, v13
-	s_cbranch_scc1 .LBB2_23
-	v_add_u32_e32 v1, s5, v7
-	v_rcp_f32_e32 v0, v13
-	v_mul_lo_u32 v1, v1, s26
-	v_sub_u32_e32 v20, 0, v2
-	v_lshlrev_b32_e32 v2, 2, v2
-	v_cndmask_b32_e64 v17, v0, 0, vcc
-	v_add_u32_e32 v0, s20, v1
-	v_mov_b32_e32 v1, 0
-	v_lshlrev_b64 v[4:5], 11, v[0:1]
-	v_mov_b32_e32 v0, s13
-	v_add_co_u32_e64 v8, s[0:1], s12, v4
-	v_min_i32_e32 v4, 0x1fc, v6
-	v_addc_co_u32_e64 v0, s[0:1], v0, v5, s[0:1]
-	v_ashrrev_i32_e32 v5, 31, v4
-	v_lshlrev_b64 v[4:5], 2, v[4:5]
-	s_mov_b32 s19, 0
-	v_add_co_u32_e64 v10, s[0:1], v8, v4
-	v_addc_co_u32_e64 v11, s[0:1], v0, v5, s[0:1]
-	v_add_u32_e32 v0, s5, v16
-	v_subrev_u32_e32 v0, s22, v0
-	v_mul_lo_u32 v0, s4, v0
-	v_mad_u64_u32 v[8:9], s[0:1], s21, 7, v[7:8]
-	s_mul_i32 s0, s26, s21
-	v_add_u32_e32 v18, s6, v0
-	v_sub_u32_e32 v0, 7, v3
+	v_add_u32_e32 v3, -2, v9
+	v_cmp_ge_i32_e64 s[2:3], s9, v2
+	s_and_b64 s[2:3], vcc, s[2:3]
+	v_cmp_ge_i32_e32 vcc, s9, v3
+	v_cndmask_b32_e64 v2, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	v_cmp_ne_u32_e64 s[2:3], 0, v2
+	v_cndmask_b32_e64 v2, 0, 1, s[0:1]
+	v_cmp_ne_u32_e32 vcc, 0, v2
+	s_bcnt1_i32_b64 s0, s[2:3]
+	s_bcnt1_i32_b64 s1, vcc
+	s_add_i32 s0, s1, s0
+	s_mul_i32 s12, s0, s10
+	s_add_i32 s0, s10, s12
+	s_add_i32 s0, s0, -1
+	s_min_i32 s10, s0, s16
+	s_cmp_ge_i32 s12, s10
+	s_cbranch_scc1 .LBB2_4
+	v_mov_b32_e32 v2, s15
+.LBB2_3:
+	s_sub_i32 s0, s10, s12
 	s_ashr_i32 s1, s0, 31
-	v_mul_lo_u32 v19, s21, v0
-	v_lshlrev_b32_e32 v0, 2, v14
-	s_lshl_b64 s[12:13], s[0:1], 9
-	s_lshl_b64 s[2:3], s[0:1], 11
-	s_add_i32 s0, s21, s21
-	v_sub_u32_e32 v21, v0, v2
+	s_add_u32 s0, s0, 0x7f
+	s_addc_u32 s1, s1, 0
+	s_lshr_b64 s[22:23], s[0:1], 7
+	v_mul_lo_u32 v3, v1, s22
+	s_add_i32 s2, s10, -1
+	v_add3_u32 v7, s12, -1, v3
+	v_min_i32_e32 v3, s2, v7
+	v_lshl_add_u32 v8, s22, 6, v7
+	v_ashrrev_i32_e32 v4, 31, v3
+	v_min_i32_e32 v5, s2, v8
+	v_lshlrev_b64 v[3:4], 2, v[3:4]
+	v_ashrrev_i32_e32 v6, 31, v5
+	v_lshlrev_b64 v[5:6], 2, v[5:6]
+	v_add_co_u32_e32 v3, vcc, s14, v3
+	v_addc_co_u32_e32 v4, vcc, v2, v4, vcc
+	v_add_co_u32_e32 v5, vcc, s14, v5
+	v_addc_co_u32_e32 v6, vcc, v2, v6, vcc
+	global_load_dword v9, v[3:4], off offset:4
+	global_load_dword v10, v[5:6], off offset:4
+	v_cmp_gt_i32_e32 vcc, s10, v7
+	v_cmp_gt_i32_e64 s[0:1], s10, v8
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v9
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[2:3], s9, v3
+	s_and_b64 s[2:3], vcc, s[2:3]
+	v_cmp_ge_i32_e32 vcc, s9, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	v_cmp_ne_u32_e64 s[2:3], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[0:1]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s0, s[2:3]
+	s_bcnt1_i32_b64 s1, vcc
+	s_add_i32 s0, s1, s0
+	s_mul_i32 s0, s0, s22
+	s_add_i32 s12, s0, s12
+	s_add_i32 s0, s22, s12
+	s_add_i32 s0, s0, -1
+	s_min_i32 s10, s0, s10
+	s_cmp_lt_i32 s12, s10
+	s_cbranch_scc1 .LBB2_3
+.LBB2_4:
+	s_cmp_ge_i32 s12, s16
+	s_cbranch_scc0 .LBB2_6
+	s_mov_b32 s9, s8
+	s_mov_b32 s10, s8
+	s_mov_b32 s11, s8
+	s_mov_b64 s[0:1], s[8:9]
+	s_mov_b64 s[2:3], s[10:11]
+	s_cbranch_execz .LBB2_7
+	s_branch .LBB2_8
+.LBB2_6:
+.LBB2_7:
+	v_cvt_f32_u32_e32 v1, s25
+	s_ashr_i32 s13, s12, 31
+	s_lshl_b64 s[0:1], s[12:13], 2
+	s_add_u32 s0, s14, s0
+	v_rcp_iflag_f32_e32 v1, v1
+	s_addc_u32 s1, s15, s1
+	s_load_dwordx2 s[2:3], s[0:1], 0x0
+	s_sub_i32 s9, 0, s25
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
+	v_readfirstlane_b32 s0, v1
+	s_mul_i32 s9, s9, s0
+	s_mul_hi_u32 s1, s0, s9
+	s_add_i32 s0, s0, s1
+	s_waitcnt lgkmcnt(0)
+	s_mul_hi_u32 s1, s2, s0
+	s_mul_i32 s9, s1, s25
+	s_sub_i32 s2, s2, s9
+	s_add_i32 s10, s1, 1
+	s_sub_i32 s9, s2, s25
+	s_cmp_ge_u32 s2, s25
+	s_cselect_b32 s1, s10, s1
+	s_cselect_b32 s2, s9, s2
+	s_add_i32 s9, s1, 1
+	s_cmp_ge_u32 s2, s25
+	s_cselect_b32 s15, s9, s1
+	s_add_i32 s1, s3, -3
+	s_mul_hi_u32 s0, s1, s0
+	s_mul_i32 s2, s0, s25
+	s_sub_i32 s1, s1, s2
+	s_add_i32 s2, s0, 1
+	s_sub_i32 s3, s1, s25
+	s_cmp_ge_u32 s1, s25
+	s_cselect_b32 s0, s2, s0
+	s_cselect_b32 s1, s3, s1
+	s_add_i32 s2, s0, 1
+	s_cmp_ge_u32 s1, s25
+	s_cselect_b32 s0, s2, s0
+	s_sub_i32 s0, s0, s15
+	s_add_i32 s13, s0, 1
+	s_lshl_b32 s14, s15, 1
+	s_mov_b64 s[0:1], s[12:13]
+	s_mov_b64 s[2:3], s[14:15]
+.LBB2_8:
+	v_cmp_eq_u32_e32 vcc, 0, v46
+	s_and_b64 exec, exec, vcc
+	s_cbranch_execz .LBB2_10
+	v_mov_b32_e32 v4, s3
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v3, s2
+	v_mov_b32_e32 v2, s1
+	v_mov_b32_e32 v1, s0
+	ds_write_b128 v5, v[1:4] offset:7680
+.LBB2_10:
+	s_or_b64 exec, exec, s[20:21]
+	v_mov_b32_e32 v1, 0
+	s_waitcnt lgkmcnt(0)
+	s_barrier
+	ds_read_b128 v[1:4], v1 offset:7680
+	s_waitcnt lgkmcnt(0)
+	v_readfirstlane_b32 s0, v4
+	v_readfirstlane_b32 s16, v1
+	v_readfirstlane_b32 s33, v2
+	s_cmp_ge_i32 s0, s8
+	v_readfirstlane_b32 s50, v3
+	s_cbranch_scc1 .LBB2_59
+	v_cvt_f32_u32_e32 v1, s19
+	s_sub_i32 s1, 0, s19
+	s_load_dwordx8 s[8:15], s[4:5], 0x38
+	s_mov_b32 s21, 0
+	v_rcp_iflag_f32_e32 v1, v1
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
+	v_readfirstlane_b32 s2, v1
+	s_mul_i32 s1, s1, s2
+	s_mul_hi_u32 s1, s2, s1
+	s_add_i32 s2, s2, s1
+	s_mul_hi_u32 s1, s18, s2
+	s_mul_i32 s2, s1, s19
+	s_sub_i32 s2, s18, s2
+	s_add_i32 s3, s1, 1
+	s_sub_i32 s4, s2, s19
+	s_cmp_ge_u32 s2, s19
+	s_cselect_b32 s1, s3, s1
+	s_cselect_b32 s2, s4, s2
+	s_add_i32 s3, s1, 1
+	s_cmp_ge_u32 s2, s19
+	s_cselect_b32 s48, s3, s1
+	s_add_i32 s51, s33, -1
+	s_sub_i32 s52, s6, s0
+	s_mul_i32 s0, s51, s7
+	s_mul_i32 s49, s48, s17
+	s_add_i32 s52, s52, s0
+	s_mul_i32 s51, s51, s24
+	s_cmp_gt_i32 s33, 4
+	s_mul_i32 s20, s49, s19
+	s_mov_b64 s[0:1], -1
+	s_cbranch_scc0 .LBB2_46
+	s_lshl_b32 s0, s51, 8
+	s_ashr_i32 s1, s0, 31
+	v_mov_b32_e32 v2, s1
+	s_lshl_b64 s[22:23], s[20:21], 7
+	v_mov_b32_e32 v1, s0
+	s_cmp_gt_u32 s33, 8
+	v_cmp_lt_u64_e32 vcc, s[22:23], v[1:2]
+	s_cselect_b64 s[0:1], -1, 0
+	s_and_b64 s[0:1], s[0:1], vcc
+	s_cmp_gt_u32 s33, 16
+	s_cselect_b64 s[2:3], -1, 0
+	s_lshl_b64 s[4:5], s[20:21], 8
+	v_cmp_lt_u64_e32 vcc, s[4:5], v[1:2]
+	v_cndmask_b32_e64 v3, 0, 1, s[0:1]
+	s_and_b64 s[2:3], s[2:3], vcc
+	s_cmp_gt_u32 s33, 32
+	s_cselect_b64 s[4:5], -1, 0
+	s_lshl_b64 s[6:7], s[20:21], 9
+	v_cmp_lt_u64_e32 vcc, s[6:7], v[1:2]
+	v_cndmask_b32_e64 v4, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[4:5], vcc
+	s_cmp_gt_u32 s33, 64
+	s_cselect_b64 s[4:5], -1, 0
+	s_lshl_b64 s[6:7], s[20:21], 10
+	v_cmp_lt_u64_e32 vcc, s[6:7], v[1:2]
+	s_and_b64 s[2:3], s[4:5], vcc
+	s_cmpk_gt_u32 s33, 0x80
+	s_cselect_b64 s[4:5], -1, 0
+	s_lshl_b64 s[6:7], s[20:21], 11
+	v_cmp_lt_u64_e32 vcc, s[6:7], v[1:2]
+	v_cndmask_b32_e64 v1, 0, 1, s[2:3]
+	s_and_b64 s[2:3], s[4:5], vcc
+	v_readfirstlane_b32 s4, v3
+	v_readfirstlane_b32 s5, v4
+	s_cmp_lg_u64 s[0:1], 0
+	s_addc_u32 s0, s4, s5
+	v_readfirstlane_b32 s1, v1
+	s_cmp_lg_u64 s[2:3], 0
+	s_addc_u32 s2, s0, s1
+	s_lshr_b32 s3, 0x100, s2
+	s_mul_i32 s24, s3, s52
+	s_ashr_i32 s25, s24, 31
+	v_mov_b32_e32 v1, s24
+	v_mov_b32_e32 v2, s25
+	v_cmp_le_u64_e32 vcc, s[22:23], v[1:2]
+	s_cbranch_vccnz .LBB2_45
+	v_cvt_f32_u32_e32 v4, s49
+	s_mul_i32 s53, s3, s51
+	v_cvt_f32_u32_e32 v5, s48
+	s_lshl_b32 s19, 1, s2
+	s_ashr_i32 s54, s53, 31
+	s_add_i32 s0, s3, -1
+	s_add_u32 s26, s22, -1
+	s_addc_u32 s27, s23, -1
+	s_lshl_b64 s[28:29], s[20:21], s2
+	v_rcp_iflag_f32_e32 v4, v4
+	s_ashr_i32 s55, s17, 31
+	s_ashr_i32 s59, s18, 31
+	s_lshl_b32 s62, 8, s2
+	s_lshl_b64 s[4:5], s[28:29], 9
+	s_lshl_b32 s63, 2, s2
+	s_lshl_b32 s64, 3, s2
+	s_lshl_b32 s65, 4, s2
+	s_lshl_b32 s66, 5, s2
+	s_lshl_b32 s67, 6, s2
+	s_lshl_b32 s68, 7, s2
+	v_rcp_iflag_f32_e32 v5, v5
+	s_cmp_lg_u32 s2, 0
+	s_cselect_b64 s[30:31], -1, 0
+	s_add_i32 s3, s3, 1
+	s_cmp_lg_u32 s2, 1
+	v_mul_f32_e32 v4, 0x4f7ffffe, v4
+	s_cselect_b64 s[34:35], -1, 0
+	s_cmp_gt_u32 s2, 2
+	v_cvt_u32_f32_e32 v4, v4
+	v_mul_f32_e32 v5, 0x4f7ffffe, v5
+	s_cselect_b64 s[36:37], -1, 0
+	s_cmp_gt_u32 s2, 3
+	v_cvt_u32_f32_e32 v5, v5
+	s_cselect_b64 s[38:39], -1, 0
+	s_cmp_gt_u32 s2, 4
+	v_lshlrev_b32_e32 v2, s2, v46
+	v_lshrrev_b32_e32 v49, s2, v46
+	s_bfm_b32 s6, s2, 0
+	s_cselect_b64 s[40:41], -1, 0
+	s_sub_i32 s2, 0, s49
+	v_mul_lo_u32 v6, s2, v4
+	s_sub_i32 s2, 0, s48
+	v_mul_lo_u32 v7, s2, v5
+	v_lshrrev_b32_e32 v48, 8, v2
+	v_add_u32_e32 v2, s50, v48
+	v_and_b32_e32 v47, s0, v46
+	v_mad_u64_u32 v[38:39], s[0:1], v2, s20, 0
+	v_add_u32_e32 v2, v48, v46
+	v_mul_hi_u32 v6, v4, v6
+	v_mul_hi_u32 v7, v5, v7
+	v_lshlrev_b32_e32 v3, 2, v2
+	v_lshlrev_b32_e32 v52, 4, v2
+	v_and_b32_e32 v2, s6, v46
+	v_add_u32_e32 v50, 0x1400, v3
+	v_add_u32_e32 v51, 0x1900, v3
+	v_mad_u32_u24 v3, v2, s3, v49
+	v_lshlrev_b32_e32 v53, 4, v3
+	v_lshlrev_b32_e32 v3, 2, v3
+	v_mov_b32_e32 v1, 0
+	s_mov_b32 s56, s17
+	s_mul_hi_i32 s57, s16, s17
+	s_mul_i32 s58, s16, s17
+	s_mul_hi_i32 s60, s16, s18
+	s_mul_i32 s61, s16, s18
+	v_cmp_gt_u32_e64 s[0:1], s33, v48
+	v_add_u32_e32 v54, 0x1900, v3
+	v_add_u32_e32 v55, 0x1400, v3
+	v_cmp_eq_u32_e64 s[2:3], 0, v2
+	v_add_u32_e32 v56, v4, v6
+	v_add_u32_e32 v57, v5, v7
+	s_mov_b32 s69, 0x800000
+	v_mov_b32_e32 v58, 0x3ecccccd
+	v_mov_b32_e32 v59, 0x3f2aaaab
+	s_mov_b32 s70, 0x7f800000
+	s_lshl_b64 s[42:43], s[4:5], 2
+	v_not_b32_e32 v60, 63
+	v_mov_b32_e32 v61, 0x7fc00000
+	v_mov_b32_e32 v62, 0xff800000
+	v_mov_b32_e32 v63, 0x7f800000
+	s_branch .LBB2_15
+.LBB2_14:
+	s_or_b64 exec, exec, s[44:45]
+	s_add_u32 s24, s24, s53
+	v_mov_b32_e32 v2, s22
+	s_addc_u32 s25, s25, s54
+	v_mov_b32_e32 v3, s23
+	v_cmp_lt_u64_e32 vcc, s[24:25], v[2:3]
+	s_cbranch_vccz .LBB2_45
+.LBB2_15:
 	v_mov_b32_e32 v2, v1
 	v_mov_b32_e32 v3, v1
 	v_mov_b32_e32 v4, v1
-	s_add_i32 s27, s0, s0
 	v_mov_b32_e32 v5, v4
-	s_lshl_b32 s26, s21, 2
-	s_add_i32 s27, s27, s27
-	v_lshlrev_b32_e32 v9, 2, v16
-	s_lshl_b32 s28, s4, 9
-	s_lshl_b32 s29, s4, 7
-	s_lshl_b32 s30, s21, 5
-	s_lshl_b32 s31, s21, 1
-	s_lshl_b64 s[4:5], s[12:13], 2
+	v_mov_b32_e32 v44, 0xff7fc99e
 	v_mov_b32_e32 v4, v3
 	v_mov_b32_e32 v3, v2
 	v_mov_b32_e32 v2, v1
-	s_branch .LBB2_8
-.LBB2_7:
-	s_or_b64 exec, exec, s[6:7]
-	s_addk_i32 s19, 0x200
-	s_cmp_ge_i32 s19, s25
-	v_add_u32_e32 v18, s28, v18
-	s_cbranch_scc1 .LBB2_24
-.LBB2_8:
-	s_sub_i32 s0, s25, s19
-	s_min_i32 s33, s0, 0x200
-	v_cmp_gt_i32_e64 s[0:1], s33, v16
-	s_barrier
-	s_and_saveexec_b64 s[6:7], s[0:1]
-	s_cbranch_execz .LBB2_11
-	s_mov_b64 s[12:13], 0
-	v_mov_b32_e32 v0, v18
-	v_mov_b32_e32 v22, v9
-	v_mov_b32_e32 v23, v16
-.LBB2_10:
-	v_lshlrev_b64 v[24:25], 2, v[0:1]
-	v_mov_b32_e32 v26, s15
-	v_add_co_u32_e64 v24, s[0:1], s14, v24
-	v_addc_co_u32_e64 v25, s[0:1], v26, v25, s[0:1]
-	global_load_dword v24, v[24:25], off
-	v_add_u32_e32 v23, 0x80, v23
-	v_cmp_le_i32_e64 s[0:1], s33, v23
-	v_add_u32_e32 v0, s29, v0
-	s_or_b64 s[12:13], s[0:1], s[12:13]
-	s_waitcnt vmcnt(0)
-	v_sub_f32_e32 v24, v24, v12
-	v_mul_f32_e32 v24, 0x3fb8aa3b, v24
-	s_nop 0
-	v_exp_f32_e32 v24, v24
-	v_mul_f32_e32 v24, v17, v24
-	ds_write_b32 v22, v24
-	v_add_u32_e32 v22, 0x200, v22
-	s_andn2_b64 exec, exec, s[12:13]
-	s_cbranch_execnz .LBB2_10
-.LBB2_11:
-	s_or_b64 exec, exec, s[6:7]
-	v_cmp_gt_i32_e64 s[0:1], s33, v8
-	v_mov_b32_e32 v0, v7
+	v_mov_b32_e32 v64, 0
+	s_and_saveexec_b64 s[4:5], s[0:1]
+	s_cbranch_execz .LBB2_33
+	v_mov_b32_e32 v3, s25
+	v_add_co_u32_e32 v2, vcc, s24, v47
+	v_addc_co_u32_e32 v3, vcc, 0, v3, vcc
+	v_cmp_lt_u64_e32 vcc, s[26:27], v[2:3]
+	v_mov_b32_e32 v4, s27
+	v_cndmask_b32_e32 v3, v3, v4, vcc
+	v_mov_b32_e32 v4, s26
+	v_cndmask_b32_e32 v2, v2, v4, vcc
+	v_lshrrev_b64 v[3:4], 7, v[2:3]
 	s_waitcnt lgkmcnt(0)
-	s_barrier
-	s_and_saveexec_b64 s[6:7], s[0:1]
-	s_cbranch_execz .LBB2_15
-	s_mov_b64 s[12:13], 0
-	v_mov_b32_e32 v22, v21
-	v_mov_b32_e32 v0, v14
-.LBB2_13:
-	global_load_dwordx4 v[23:26], v[10:11], off
-	v_mov_b32_e32 v55, s5
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v55, s[0:1]
-	global_load_dwordx4 v[27:30], v[10:11], off
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v55, s[0:1]
-	global_load_dwordx4 v[31:34], v[10:11], off
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v55, s[0:1]
-	global_load_dwordx4 v[35:38], v[10:11], off
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v55, s[0:1]
-	global_load_dwordx4 v[39:42], v[10:11], off
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v55, s[0:1]
-	global_load_dwordx4 v[43:46], v[10:11], off
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v55, s[0:1]
-	global_load_dwordx4 v[47:50], v[10:11], off
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v55, s[0:1]
-	global_load_dwordx4 v[51:54], v[10:11], off
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v55, s[0:1]
-	v_add_u32_e32 v55, s26, v22
-	v_add_u32_e32 v0, s27, v0
-	ds_read_b32 v56, v22
-	ds_read_b32 v57, v55
-	v_add_u32_e32 v55, s26, v55
-	v_add_u32_e32 v58, v19, v0
-	v_add_u32_e32 v59, s26, v55
-	ds_read_b32 v55, v55
-	v_cmp_le_i32_e64 s[0:1], s33, v58
-	v_add_u32_e32 v58, s26, v59
-	ds_read_b32 v59, v59
-	v_add_u32_e32 v60, s26, v58
-	v_add_u32_e32 v61, s26, v60
-	ds_read_b32 v60, v60
-	ds_read_b32 v58, v58
-	s_waitcnt vmcnt(7) lgkmcnt(5)
-	v_fma_f32 v2, v23, v56, v2
-	v_fma_f32 v3, v24, v56, v3
-	v_fma_f32 v4, v25, v56, v4
-	v_fmac_f32_e32 v5, v26, v56
-	v_add_u32_e32 v62, s26, v61
-	s_waitcnt vmcnt(6) lgkmcnt(4)
-	v_fmac_f32_e32 v5, v30, v57
-	v_fmac_f32_e32 v4, v29, v57
-	v_fmac_f32_e32 v3, v28, v57
-	v_fmac_f32_e32 v2, v27, v57
-	ds_read_b32 v61, v61
-	ds_read_b32 v62, v62
-	s_waitcnt vmcnt(5) lgkmcnt(5)
-	v_fmac_f32_e32 v2, v31, v55
-	v_fmac_f32_e32 v3, v32, v55
-	v_fmac_f32_e32 v4, v33, v55
-	v_fmac_f32_e32 v5, v34, v55
-	s_waitcnt vmcnt(4) lgkmcnt(4)
-	v_fmac_f32_e32 v5, v38, v59
-	v_fmac_f32_e32 v4, v37, v59
-	v_fmac_f32_e32 v3, v36, v59
-	v_fmac_f32_e32 v2, v35, v59
-	s_waitcnt vmcnt(3) lgkmcnt(2)
-	v_fmac_f32_e32 v2, v39, v58
-	v_fmac_f32_e32 v3, v40, v58
-	v_fmac_f32_e32 v4, v41, v58
-	v_fmac_f32_e32 v5, v42, v58
-	s_waitcnt vmcnt(2)
-	v_fmac_f32_e32 v5, v46, v60
-	v_fmac_f32_e32 v4, v45, v60
-	v_fmac_f32_e32 v3, v44, v60
-	v_fmac_f32_e32 v2, v43, v60
-	s_waitcnt vmcnt(1) lgkmcnt(1)
-	v_fmac_f32_e32 v2, v47, v61
-	v_fmac_f32_e32 v3, v48, v61
-	v_fmac_f32_e32 v4, v49, v61
-	v_fmac_f32_e32 v5, v50, v61
-	s_or_b64 s[12:13], s[0:1], s[12:13]
-	v_add_u32_e32 v22, s30, v22
-	s_waitcnt vmcnt(0) lgkmcnt(0)
-	v_fmac_f32_e32 v5, v54, v62
-	v_fmac_f32_e32 v4, v53, v62
-	v_fmac_f32_e32 v3, v52, v62
-	v_fmac_f32_e32 v2, v51, v62
-	s_andn2_b64 exec, exec, s[12:13]
-	s_cbranch_execnz .LBB2_13
-	s_or_b64 exec, exec, s[12:13]
-	v_add_u32_e32 v0, v20, v0
-.LBB2_15:
-	s_or_b64 exec, exec, s[6:7]
-	v_add_u32_e32 v22, s21, v0
-	v_cmp_gt_i32_e64 s[0:1], s33, v22
-	s_and_saveexec_b64 s[6:7], s[0:1]
-	s_cbranch_execz .LBB2_19
-	v_lshlrev_b32_e32 v22, 2, v0
-	s_mov_b64 s[12:13], 0
-.LBB2_17:
-	global_load_dwordx4 v[23:26], v[10:11], off
-	v_mov_b32_e32 v31, s5
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v31, s[0:1]
-	global_load_dwordx4 v[27:30], v[10:11], off
-	v_add_co_u32_e64 v10, s[0:1], s4, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v31, s[0:1]
-	v_add_u32_e32 v31, s26, v22
-	ds_read_b32 v32, v22
-	ds_read_b32 v31, v31
-	v_add_u32_e32 v0, s31, v0
-	v_add_u32_e32 v33, s21, v0
-	v_cmp_le_i32_e64 s[0:1], s33, v33
-	s_waitcnt vmcnt(1) lgkmcnt(1)
-	v_fma_f32 v2, v23, v32, v2
-	v_fma_f32 v3, v24, v32, v3
-	v_fma_f32 v4, v25, v32, v4
-	v_fmac_f32_e32 v5, v26, v32
-	v_add_u32_e32 v22, s27, v22
-	s_or_b64 s[12:13], s[0:1], s[12:13]
-	s_waitcnt vmcnt(0) lgkmcnt(0)
-	v_fmac_f32_e32 v5, v30, v31
-	v_fmac_f32_e32 v4, v29, v31
-	v_fmac_f32_e32 v3, v28, v31
-	v_fmac_f32_e32 v2, v27, v31
-	s_andn2_b64 exec, exec, s[12:13]
-	s_cbranch_execnz .LBB2_17
-	s_or_b64 exec, exec, s[12:13]
-.LBB2_19:
-	s_or_b64 exec, exec, s[6:7]
-	v_cmp_gt_i32_e64 s[0:1], s33, v0
-	s_and_saveexec_b64 s[6:7], s[0:1]
-	s_cbranch_execz .LBB2_7
-	v_lshlrev_b32_e32 v22, 2, v0
-	s_mov_b64 s[12:13], 0
-.LBB2_21:
-	global_load_dwordx4 v[23:26], v[10:11], off
-	v_mov_b32_e32 v27, s3
-	v_add_co_u32_e64 v10, s[0:1], s2, v10
-	v_addc_co_u32_e64 v11, s[0:1], v11, v27, s[0:1]
-	ds_read_b32 v27, v22
-	v_add_u32_e32 v0, s21, v0
-	v_cmp_le_i32_e64 s[0:1], s33, v0
-	v_add_u32_e32 v22, s26, v22
-	s_or_b64 s[12:13], s[0:1], s[12:13]
-	s_waitcnt vmcnt(0) lgkmcnt(0)
-	v_fma_f32 v5, v26, v27, v5
-	v_fma_f32 v4, v25, v27, v4
-	v_fma_f32 v3, v24, v27, v3
-	v_fmac_f32_e32 v2, v23, v27
-	s_andn2_b64 exec, exec, s[12:13]
-	s_cbranch_execnz .LBB2_21
-	s_or_b64 exec, exec, s[12:13]
-	s_branch .LBB2_7
-.LBB2_23:
+	v_mov_b32_e32 v7, s13
+	v_add_co_u32_e32 v3, vcc, v3, v38
+	v_addc_co_u32_e32 v4, vcc, v4, v39, vcc
+	v_lshlrev_b64 v[5:6], 11, v[3:4]
+	v_lshlrev_b32_e32 v2, 4, v2
+	v_add_co_u32_e32 v5, vcc, s12, v5
+	v_addc_co_u32_e32 v6, vcc, v7, v6, vcc
+	v_and_b32_e32 v2, 0x7f0, v2
+	v_add_co_u32_e32 v40, vcc, v5, v2
+	v_lshlrev_b64 v[2:3], 2, v[3:4]
+	v_addc_co_u32_e32 v41, vcc, 0, v6, vcc
+	v_mov_b32_e32 v4, s15
+	v_add_co_u32_e32 v42, vcc, s14, v2
+	v_addc_co_u32_e32 v43, vcc, v4, v3, vcc
+	v_mov_b32_e32 v66, 0xff7fc99e
+	v_mov_b32_e32 v64, 0
+	s_mov_b64 s[6:7], 0
+	v_mov_b32_e32 v65, v48
 	v_mov_b32_e32 v2, 0
-	v_mov_b32_e32 v3, v2
-	v_mov_b32_e32 v4, v2
-	v_mov_b32_e32 v5, v2
+	v_mov_b32_e32 v3, 0
+	v_mov_b32_e32 v4, 0
+	v_mov_b32_e32 v5, 0
+	s_branch .LBB2_18
+.LBB2_17:
+	s_or_b64 exec, exec, s[46:47]
+	v_mov_b32_e32 v43, s45
+	v_add_co_u32_e32 v42, vcc, s44, v40
+	v_addc_co_u32_e32 v43, vcc, v41, v43, vcc
+	v_add_co_u32_e32 v40, vcc, s42, v44
+	s_waitcnt vmcnt(1)
+	v_max3_f32 v44, v66, v67, v69
+	v_max3_f32 v44, v44, v68, v71
+	v_max3_f32 v44, v44, v70, v73
+	v_mov_b32_e32 v41, s43
+	v_max3_f32 v44, v44, v72, v74
+	v_addc_co_u32_e32 v41, vcc, v45, v41, vcc
+	v_sub_f32_e32 v45, v66, v44
+	v_mul_f32_e32 v45, 0x3fb8aa3b, v45
+	v_sub_f32_e32 v66, v67, v44
+	v_exp_f32_e32 v45, v45
+	v_mul_f32_e32 v66, 0x3fb8aa3b, v66
+	v_sub_f32_e32 v67, v69, v44
+	v_exp_f32_e32 v66, v66
+	v_mul_f32_e32 v67, 0x3fb8aa3b, v67
+	v_sub_f32_e32 v68, v68, v44
+	v_exp_f32_e32 v67, v67
+	v_mul_f32_e32 v68, 0x3fb8aa3b, v68
+	v_sub_f32_e32 v69, v71, v44
+	v_exp_f32_e32 v68, v68
+	v_mul_f32_e32 v69, 0x3fb8aa3b, v69
+	v_sub_f32_e32 v70, v70, v44
+	v_exp_f32_e32 v69, v69
+	v_mul_f32_e32 v70, 0x3fb8aa3b, v70
+	v_sub_f32_e32 v71, v73, v44
+	v_mul_f32_e32 v64, v64, v45
+	v_mul_f32_e32 v5, v5, v45
+	v_mul_f32_e32 v4, v4, v45
+	v_mul_f32_e32 v3, v3, v45
+	v_mul_f32_e32 v2, v2, v45
+	v_exp_f32_e32 v70, v70
+	v_mul_f32_e32 v71, 0x3fb8aa3b, v71
+	v_sub_f32_e32 v72, v72, v44
+	v_add_f32_e32 v45, v66, v64
+	s_waitcnt vmcnt(0)
+	v_fmac_f32_e32 v2, v6, v66
+	v_fmac_f32_e32 v3, v7, v66
+	v_fmac_f32_e32 v4, v8, v66
+	v_fmac_f32_e32 v5, v9, v66
+	v_exp_f32_e32 v71, v71
+	v_mul_f32_e32 v72, 0x3fb8aa3b, v72
+	v_sub_f32_e32 v73, v74, v44
+	v_add_f32_e32 v6, v67, v45
+	v_fmac_f32_e32 v5, v13, v67
+	v_fmac_f32_e32 v4, v12, v67
+	v_fmac_f32_e32 v3, v11, v67
+	v_fmac_f32_e32 v2, v10, v67
+	v_exp_f32_e32 v72, v72
+	v_mul_f32_e32 v73, 0x3fb8aa3b, v73
+	v_add_f32_e32 v6, v68, v6
+	v_fmac_f32_e32 v2, v18, v68
+	v_fmac_f32_e32 v3, v19, v68
+	v_fmac_f32_e32 v4, v20, v68
+	v_fmac_f32_e32 v5, v21, v68
+	v_exp_f32_e32 v73, v73
+	v_add_f32_e32 v6, v69, v6
+	v_fmac_f32_e32 v5, v17, v69
+	v_fmac_f32_e32 v4, v16, v69
+	v_fmac_f32_e32 v3, v15, v69
+	v_fmac_f32_e32 v2, v14, v69
+	v_add_f32_e32 v6, v70, v6
+	v_fmac_f32_e32 v2, v26, v70
+	v_fmac_f32_e32 v3, v27, v70
+	v_fmac_f32_e32 v4, v28, v70
+	v_fmac_f32_e32 v5, v29, v70
+	v_add_u32_e32 v65, s62, v65
+	v_add_f32_e32 v6, v71, v6
+	v_fmac_f32_e32 v5, v25, v71
+	v_fmac_f32_e32 v4, v24, v71
+	v_fmac_f32_e32 v3, v23, v71
+	v_fmac_f32_e32 v2, v22, v71
+	v_add_f32_e32 v6, v72, v6
+	v_fmac_f32_e32 v2, v34, v72
+	v_fmac_f32_e32 v3, v35, v72
+	v_fmac_f32_e32 v4, v36, v72
+	v_fmac_f32_e32 v5, v37, v72
+	v_cmp_le_i32_e32 vcc, s33, v65
+	v_add_f32_e32 v64, v73, v6
+	v_fmac_f32_e32 v5, v33, v73
+	v_fmac_f32_e32 v4, v32, v73
+	v_fmac_f32_e32 v3, v31, v73
+	v_fmac_f32_e32 v2, v30, v73
+	s_or_b64 s[6:7], vcc, s[6:7]
+	v_mov_b32_e32 v66, v44
+	s_andn2_b64 exec, exec, s[6:7]
+	s_cbranch_execz .LBB2_32
+.LBB2_18:
+	global_load_dword v67, v[42:43], off
+	global_load_dwordx4 v[6:9], v[40:41], off
+	s_lshl_b64 s[44:45], s[28:29], 2
+	v_mov_b32_e32 v10, s45
+	v_add_co_u32_e32 v14, vcc, s44, v42
+	v_addc_co_u32_e32 v15, vcc, v43, v10, vcc
+	v_mov_b32_e32 v10, s43
+	v_add_co_u32_e32 v16, vcc, s42, v40
+	v_addc_co_u32_e32 v17, vcc, v41, v10, vcc
+	v_add_u32_e32 v10, s19, v65
+	v_cmp_gt_i32_e32 vcc, s33, v10
+	v_mov_b32_e32 v68, 0xff800000
+	v_mov_b32_e32 v69, 0xff800000
+	v_mov_b32_e32 v10, 0
+	v_mov_b32_e32 v11, 0
+	v_mov_b32_e32 v12, 0
+	v_mov_b32_e32 v13, 0
+	s_and_saveexec_b64 s[46:47], vcc
+	s_cbranch_execz .LBB2_20
+	global_load_dword v69, v[14:15], off
+	global_load_dwordx4 v[10:13], v[16:17], off
+.LBB2_20:
+	s_or_b64 exec, exec, s[46:47]
+	v_mov_b32_e32 v18, s45
+	v_add_co_u32_e32 v22, vcc, s44, v14
+	v_addc_co_u32_e32 v23, vcc, v15, v18, vcc
+	v_mov_b32_e32 v14, s43
+	v_add_co_u32_e32 v15, vcc, s42, v16
+	v_addc_co_u32_e32 v16, vcc, v17, v14, vcc
+	v_add_u32_e32 v14, s63, v65
+	v_cmp_gt_i32_e32 vcc, s33, v14
+	v_mov_b32_e32 v14, 0
+	v_mov_b32_e32 v18, 0
+	v_mov_b32_e32 v19, 0
+	v_mov_b32_e32 v20, 0
+	v_mov_b32_e32 v21, 0
+	s_and_saveexec_b64 s[46:47], vcc
+	s_cbranch_execz .LBB2_22
+	global_load_dword v68, v[22:23], off
+	global_load_dwordx4 v[18:21], v[15:16], off
+.LBB2_22:
+	s_or_b64 exec, exec, s[46:47]
+	v_mov_b32_e32 v17, s45
+	v_add_co_u32_e32 v22, vcc, s44, v22
+	v_addc_co_u32_e32 v23, vcc, v23, v17, vcc
+	v_mov_b32_e32 v17, s43
+	v_add_co_u32_e32 v24, vcc, s42, v15
+	v_addc_co_u32_e32 v25, vcc, v16, v17, vcc
+	v_add_u32_e32 v15, s64, v65
+	v_cmp_gt_i32_e32 vcc, s33, v15
+	v_mov_b32_e32 v70, 0xff800000
+	v_mov_b32_e32 v71, 0xff800000
+	v_mov_b32_e32 v15, 0
+	v_mov_b32_e32 v16, 0
+	v_mov_b32_e32 v17, 0
+	s_and_saveexec_b64 s[46:47], vcc
+	s_cbranch_execz .LBB2_24
+	global_load_dword v71, v[22:23], off
+	global_load_dwordx4 v[14:17], v[24:25], off
 .LBB2_24:
-	s_cmp_lt_i32 s21, 2
-	s_cbranch_scc0 .LBB2_35
-	s_cmp_lt_i32 s21, 3
-	s_cbranch_scc0 .LBB2_36
+	s_or_b64 exec, exec, s[46:47]
+	v_mov_b32_e32 v26, s45
+	v_add_co_u32_e32 v30, vcc, s44, v22
+	v_addc_co_u32_e32 v31, vcc, v23, v26, vcc
+	v_mov_b32_e32 v22, s43
+	v_add_co_u32_e32 v23, vcc, s42, v24
+	v_addc_co_u32_e32 v24, vcc, v25, v22, vcc
+	v_add_u32_e32 v22, s65, v65
+	v_cmp_gt_i32_e32 vcc, s33, v22
+	v_mov_b32_e32 v22, 0
+	v_mov_b32_e32 v26, 0
+	v_mov_b32_e32 v27, 0
+	v_mov_b32_e32 v28, 0
+	v_mov_b32_e32 v29, 0
+	s_and_saveexec_b64 s[46:47], vcc
+	s_cbranch_execz .LBB2_26
+	global_load_dword v70, v[30:31], off
+	global_load_dwordx4 v[26:29], v[23:24], off
 .LBB2_26:
-	s_cmp_lt_i32 s21, 5
-	s_cbranch_scc0 .LBB2_37
-.LBB2_27:
-	s_cmp_lt_i32 s21, 9
-	s_cbranch_scc0 .LBB2_38
+	s_or_b64 exec, exec, s[46:47]
+	v_mov_b32_e32 v25, s45
+	v_add_co_u32_e32 v30, vcc, s44, v30
+	v_addc_co_u32_e32 v31, vcc, v31, v25, vcc
+	v_mov_b32_e32 v25, s43
+	v_add_co_u32_e32 v32, vcc, s42, v23
+	v_addc_co_u32_e32 v33, vcc, v24, v25, vcc
+	v_add_u32_e32 v23, s66, v65
+	v_cmp_gt_i32_e32 vcc, s33, v23
+	v_mov_b32_e32 v72, 0xff800000
+	v_mov_b32_e32 v73, 0xff800000
+	v_mov_b32_e32 v23, 0
+	v_mov_b32_e32 v24, 0
+	v_mov_b32_e32 v25, 0
+	s_and_saveexec_b64 s[46:47], vcc
+	s_cbranch_execz .LBB2_28
+	global_load_dword v73, v[30:31], off
+	global_load_dwordx4 v[22:25], v[32:33], off
 .LBB2_28:
-	s_cmp_lt_i32 s21, 17
-	s_cbranch_scc0 .LBB2_39
-.LBB2_29:
-	s_cmp_lt_i32 s21, 33
-	s_cbranch_scc1 .LBB2_31
+	s_or_b64 exec, exec, s[46:47]
+	v_mov_b32_e32 v34, s45
+	v_add_co_u32_e32 v40, vcc, s44, v30
+	v_addc_co_u32_e32 v41, vcc, v31, v34, vcc
+	v_mov_b32_e32 v30, s43
+	v_add_co_u32_e32 v31, vcc, s42, v32
+	v_addc_co_u32_e32 v32, vcc, v33, v30, vcc
+	v_add_u32_e32 v30, s67, v65
+	v_cmp_gt_i32_e32 vcc, s33, v30
+	v_mov_b32_e32 v30, 0
+	v_mov_b32_e32 v34, 0
+	v_mov_b32_e32 v35, 0
+	v_mov_b32_e32 v36, 0
+	v_mov_b32_e32 v37, 0
+	s_and_saveexec_b64 s[46:47], vcc
+	s_cbranch_execz .LBB2_30
+	global_load_dword v72, v[40:41], off
+	global_load_dwordx4 v[34:37], v[31:32], off
 .LBB2_30:
-	ds_bpermute_b32 v0, v15, v5
-	ds_bpermute_b32 v1, v15, v4
-	ds_bpermute_b32 v8, v15, v3
-	ds_bpermute_b32 v9, v15, v2
-	s_waitcnt lgkmcnt(3)
-	v_add_f32_e32 v5, v5, v0
-	s_waitcnt lgkmcnt(2)
-	v_add_f32_e32 v4, v4, v1
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v3, v3, v8
+	s_or_b64 exec, exec, s[46:47]
+	v_mov_b32_e32 v33, s45
+	v_add_co_u32_e32 v40, vcc, s44, v40
+	v_addc_co_u32_e32 v41, vcc, v41, v33, vcc
+	v_mov_b32_e32 v33, s43
+	v_add_co_u32_e32 v44, vcc, s42, v31
+	v_addc_co_u32_e32 v45, vcc, v32, v33, vcc
+	v_add_u32_e32 v31, s68, v65
+	v_cmp_gt_i32_e32 vcc, s33, v31
+	v_mov_b32_e32 v74, 0xff800000
+	v_mov_b32_e32 v31, 0
+	v_mov_b32_e32 v32, 0
+	v_mov_b32_e32 v33, 0
+	s_and_saveexec_b64 s[46:47], vcc
+	s_cbranch_execz .LBB2_17
+	global_load_dword v74, v[40:41], off
+	global_load_dwordx4 v[30:33], v[44:45], off
+	s_branch .LBB2_17
+.LBB2_32:
+	s_or_b64 exec, exec, s[6:7]
+.LBB2_33:
+	s_or_b64 exec, exec, s[4:5]
+	s_andn2_b64 vcc, exec, s[30:31]
+	s_cbranch_vccnz .LBB2_39
+	s_waitcnt vmcnt(0) lgkmcnt(0)
+	s_barrier
+	ds_write_b32 v50, v44
+	ds_write_b32 v51, v64
+	ds_write_b128 v52, v[2:5]
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v2, v2, v9
-.LBB2_31:
-	s_movk_i32 s2, 0x200
-	v_cmp_eq_u32_e64 s[0:1], 0, v7
-	v_cmp_gt_i32_e64 s[2:3], s2, v6
-	s_and_b64 s[0:1], s[0:1], s[2:3]
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB2_34
-	v_cvt_f32_u32_e32 v0, s24
-	s_mul_i32 s0, s23, s16
-	s_sub_i32 s0, s20, s0
-	s_add_i32 s1, s23, 1
-	v_rcp_iflag_f32_e32 v0, v0
-	s_sub_i32 s2, s0, s16
-	s_cmp_ge_u32 s0, s16
-	s_cselect_b32 s1, s1, s23
-	v_mul_f32_e32 v0, 0x4f7ffffe, v0
-	v_cvt_u32_f32_e32 v0, v0
-	s_cselect_b32 s0, s2, s0
-	s_add_i32 s2, s1, 1
-	s_cmp_ge_u32 s0, s16
-	s_cselect_b32 s0, s2, s1
-	s_sub_i32 s2, 0, s24
-	v_readfirstlane_b32 s3, v0
-	s_mul_i32 s2, s2, s3
-	s_mul_i32 s1, s0, s16
-	s_mul_hi_u32 s2, s3, s2
-	s_sub_i32 s1, s20, s1
-	s_add_i32 s3, s3, s2
-	s_mul_hi_u32 s2, s1, s3
-	s_mul_i32 s3, s2, s24
-	s_sub_i32 s3, s1, s3
-	s_add_i32 s4, s2, 1
-	s_sub_i32 s5, s3, s24
-	s_cmp_ge_u32 s3, s24
-	s_cselect_b32 s2, s4, s2
-	s_cselect_b32 s3, s5, s3
-	s_add_i32 s4, s2, 1
-	s_cmp_ge_u32 s3, s24
-	s_cselect_b32 s4, s4, s2
-	s_sub_i32 s0, s0, s4
-	s_mul_i32 s0, s0, s24
-	s_add_i32 s6, s0, s1
-	s_mul_i32 s1, s22, s17
-	s_ashr_i32 s5, s4, 31
-	s_mul_hi_i32 s0, s22, s17
-	s_add_u32 s1, s1, s4
-	s_addc_u32 s0, s0, s5
-	s_ashr_i32 s2, s18, 31
-	s_mul_i32 s2, s1, s2
-	s_mul_hi_u32 s3, s1, s18
-	s_add_i32 s2, s3, s2
-	s_mul_i32 s0, s0, s18
-	s_add_i32 s2, s2, s0
-	s_mul_i32 s1, s1, s18
-	s_ashr_i32 s7, s6, 31
-	s_add_u32 s0, s1, s6
-	s_addc_u32 s1, s2, s7
-	s_lshl_b64 s[0:1], s[0:1], 10
-	v_ashrrev_i32_e32 v7, 31, v6
-	s_add_u32 s0, s10, s0
-	v_lshlrev_b64 v[0:1], 1, v[6:7]
-	s_addc_u32 s1, s11, s1
-	v_mov_b32_e32 v6, s1
-	v_add_co_u32_e64 v0, s[0:1], s0, v0
-	v_addc_co_u32_e64 v1, s[0:1], v6, v1, s[0:1]
-	v_cmp_gt_u32_e64 s[0:1], s21, v14
+	s_barrier
+	ds_read_b32 v6, v55
+	ds_read_b32 v7, v54
+	ds_read_b128 v[2:5], v53
+	s_andn2_b64 vcc, exec, s[34:35]
+	s_waitcnt lgkmcnt(2)
+	v_mov_b32_dpp v8, v6 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_max_f32_e32 v14, v8, v8
+	v_max_f32_e32 v15, v6, v6
+	v_max_f32_e32 v44, v15, v14
+	v_sub_f32_e32 v6, v6, v44
+	v_mul_f32_e32 v6, 0x3fb8aa3b, v6
+	v_sub_f32_e32 v8, v8, v44
+	v_exp_f32_e32 v6, v6
+	v_mul_f32_e32 v8, 0x3fb8aa3b, v8
+	s_nop 0
+	v_exp_f32_e32 v8, v8
+	s_waitcnt lgkmcnt(1)
+	v_mov_b32_dpp v9, v7 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_waitcnt lgkmcnt(0)
+	v_mov_b32_dpp v10, v2 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v11, v3 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v12, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v13, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mul_f32_e32 v64, v7, v6
+	v_mul_f32_e32 v2, v2, v6
+	v_mul_f32_e32 v3, v3, v6
+	v_mul_f32_e32 v4, v4, v6
+	v_mul_f32_e32 v5, v5, v6
+	v_fmac_f32_e32 v64, v9, v8
+	v_fmac_f32_e32 v5, v13, v8
+	v_fmac_f32_e32 v4, v12, v8
+	v_fmac_f32_e32 v3, v11, v8
+	v_fmac_f32_e32 v2, v10, v8
+	s_cbranch_vccz .LBB2_42
+	s_andn2_b64 vcc, exec, s[36:37]
+	s_cbranch_vccz .LBB2_43
+.LBB2_36:
+	s_andn2_b64 vcc, exec, s[38:39]
+	s_cbranch_vccz .LBB2_44
+.LBB2_37:
+	s_andn2_b64 vcc, exec, s[40:41]
+	s_cbranch_vccnz .LBB2_39
+.LBB2_38:
+	ds_swizzle_b32 v6, v44 offset:swizzle(SWAP,16)
+	v_max_f32_e32 v12, v44, v44
+	ds_swizzle_b32 v7, v64 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v8, v2 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v9, v3 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(3)
+	v_max_f32_e32 v13, v6, v6
+	v_max_f32_e32 v12, v12, v13
+	v_sub_f32_e32 v13, v44, v12
+	v_mul_f32_e32 v13, 0x3fb8aa3b, v13
+	v_sub_f32_e32 v6, v6, v12
+	ds_swizzle_b32 v10, v4 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v11, v5 offset:swizzle(SWAP,16)
+	v_exp_f32_e32 v13, v13
+	v_mul_f32_e32 v6, 0x3fb8aa3b, v6
+	s_nop 0
+	v_exp_f32_e32 v6, v6
+	v_mov_b32_e32 v44, v12
+	v_mul_f32_e32 v64, v64, v13
+	v_mul_f32_e32 v2, v2, v13
+	v_mul_f32_e32 v3, v3, v13
+	v_mul_f32_e32 v4, v4, v13
+	v_mul_f32_e32 v5, v5, v13
+	s_waitcnt lgkmcnt(4)
+	v_fmac_f32_e32 v64, v7, v6
+	s_waitcnt lgkmcnt(0)
+	v_fmac_f32_e32 v5, v11, v6
+	v_fmac_f32_e32 v4, v10, v6
+	v_fmac_f32_e32 v3, v9, v6
+	v_fmac_f32_e32 v2, v8, v6
+.LBB2_39:
+	v_mov_b32_e32 v7, s25
+	v_add_co_u32_e32 v6, vcc, s24, v49
+	v_addc_co_u32_e32 v7, vcc, 0, v7, vcc
+	v_cmp_gt_u64_e32 vcc, s[22:23], v[6:7]
+	s_and_b64 s[4:5], s[2:3], vcc
+	s_and_saveexec_b64 s[44:45], s[4:5]
+	s_cbranch_execz .LBB2_14
+	v_alignbit_b32 v7, v7, v6, 7
+	v_mul_hi_u32 v8, v7, v56
+	v_mov_b32_e32 v11, s57
+	v_lshlrev_b32_e32 v6, 2, v6
+	v_and_b32_e32 v6, 0x1fc, v6
+	v_mul_lo_u32 v9, v8, s49
+	v_add_u32_e32 v10, 1, v8
+	v_sub_u32_e32 v9, v7, v9
+	v_cmp_le_u32_e32 vcc, s49, v9
+	v_cndmask_b32_e32 v8, v8, v10, vcc
+	v_subrev_u32_e32 v10, s49, v9
+	v_cndmask_b32_e32 v9, v9, v10, vcc
+	v_add_u32_e32 v10, 1, v8
+	v_cmp_le_u32_e32 vcc, s49, v9
+	v_cndmask_b32_e32 v8, v8, v10, vcc
+	v_mul_lo_u32 v9, v8, s49
+	v_sub_u32_e32 v9, v7, v9
+	v_mul_hi_u32 v7, v9, v57
+	v_mul_lo_u32 v10, v7, s48
+	v_add_u32_e32 v12, 1, v7
+	v_sub_u32_e32 v10, v9, v10
+	v_cmp_le_u32_e32 vcc, s48, v10
+	v_cndmask_b32_e32 v7, v7, v12, vcc
+	v_subrev_u32_e32 v12, s48, v10
+	v_cndmask_b32_e32 v10, v10, v12, vcc
+	v_add_u32_e32 v12, 1, v7
+	v_cmp_le_u32_e32 vcc, s48, v10
+	v_cndmask_b32_e32 v7, v7, v12, vcc
+	v_sub_u32_e32 v10, v8, v7
+	v_mad_u64_u32 v[9:10], s[4:5], v10, s48, v[9:10]
+	v_ashrrev_i32_e32 v8, 31, v7
+	v_add_co_u32_e32 v13, vcc, s58, v7
+	v_addc_co_u32_e32 v14, vcc, v11, v8, vcc
+	v_ashrrev_i32_e32 v10, 31, v9
+	v_mad_u64_u32 v[11:12], s[4:5], v13, s18, v[9:10]
+	v_mul_lo_u32 v13, v13, s59
+	v_mul_lo_u32 v14, v14, s18
+	v_cmp_eq_u32_e64 s[4:5], 0, v6
+	v_add3_u32 v12, v14, v12, v13
+	v_lshlrev_b64 v[11:12], 10, v[11:12]
+	s_waitcnt lgkmcnt(0)
+	v_mov_b32_e32 v13, s11
+	v_add_co_u32_e32 v11, vcc, s10, v11
+	v_addc_co_u32_e32 v12, vcc, v13, v12, vcc
+	v_lshlrev_b32_e32 v13, 1, v6
+	v_rcp_f32_e32 v14, v64
+	v_add_co_u32_e32 v11, vcc, v11, v13
+	v_addc_co_u32_e32 v12, vcc, 0, v12, vcc
+	v_cmp_eq_f32_e32 vcc, 0, v64
+	v_cndmask_b32_e64 v13, v14, 0, vcc
+	v_mul_f32_e32 v2, v2, v13
+	v_mul_f32_e32 v3, v3, v13
+	v_mul_f32_e32 v4, v4, v13
+	v_mul_f32_e32 v5, v5, v13
 	v_cvt_pk_bf16_f32 v2, v2, v3
 	v_cvt_pk_bf16_f32 v3, v4, v5
-	global_store_dwordx2 v[0:1], v[2:3], off
+	global_store_dwordx2 v[11:12], v[2:3], off
 	s_nop 3
-	s_and_b64 exec, exec, s[0:1]
-	s_cbranch_execz .LBB2_34
-	s_mov_b32 s0, 0x800000
-	v_mul_f32_e32 v0, 0x5f800000, v13
-	v_cmp_gt_f32_e64 s[0:1], s0, v13
-	v_cndmask_b32_e64 v0, v13, v0, s[0:1]
-	v_add_u32_e32 v1, 0xc0cafb0d, v0
-	v_ashrrev_i32_e32 v2, 23, v1
-	v_and_b32_e32 v1, 0xff800000, v1
-	v_sub_u32_e32 v0, v0, v1
-	v_add_f32_e32 v3, 1.0, v0
+	s_and_b64 exec, exec, s[4:5]
+	s_cbranch_execz .LBB2_14
+	v_mov_b32_e32 v2, s60
+	v_add_co_u32_e64 v3, s[4:5], s61, v9
+	v_addc_co_u32_e64 v2, s[4:5], v2, v10, s[4:5]
+	v_mul_lo_u32 v4, v2, s56
+	v_mul_lo_u32 v5, v3, s55
+	v_mad_u64_u32 v[2:3], s[4:5], v3, s56, 0
+	v_cmp_lt_f32_e64 s[6:7], 0, v64
+	v_add3_u32 v3, v3, v5, v4
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	v_mov_b32_e32 v4, s9
+	v_add_co_u32_e64 v5, s[4:5], s8, v2
+	v_addc_co_u32_e64 v4, s[4:5], v4, v3, s[4:5]
+	v_lshlrev_b64 v[2:3], 2, v[7:8]
+	v_mov_b32_e32 v8, 0x3e924925
+	v_add_co_u32_e64 v2, s[4:5], v5, v2
+	v_addc_co_u32_e64 v3, s[4:5], v4, v3, s[4:5]
+	v_mul_f32_e32 v4, 0x5f800000, v64
+	v_cmp_gt_f32_e64 s[4:5], s69, v64
+	v_cndmask_b32_e64 v4, v64, v4, s[4:5]
+	v_add_u32_e32 v5, 0xc0cafb0d, v4
+	v_ashrrev_i32_e32 v6, 23, v5
+	v_and_b32_e32 v5, 0xff800000, v5
+	v_sub_u32_e32 v4, v4, v5
+	v_add_f32_e32 v7, 1.0, v4
 	s_nop 0
-	v_rcp_f32_e32 v3, v3
-	v_not_b32_e32 v1, 63
-	v_cndmask_b32_e64 v1, 0, v1, s[0:1]
-	v_add_f32_e32 v0, -1.0, v0
-	v_add_u32_e32 v1, v2, v1
-	v_mul_f32_e32 v2, v0, v3
-	v_mul_f32_e32 v3, v2, v2
-	v_mov_b32_e32 v4, 0x3e924925
-	v_fmac_f32_e32 v4, 0x3e638e39, v3
-	v_mov_b32_e32 v5, 0x3ecccccd
-	v_fmac_f32_e32 v5, v4, v3
-	v_mov_b32_e32 v4, 0x3f2aaaab
-	v_cvt_f32_i32_e32 v1, v1
-	v_fmac_f32_e32 v4, v5, v3
-	v_mul_f32_e32 v3, v3, v4
-	v_sub_f32_e32 v3, v3, v0
-	v_fmac_f32_e32 v0, v2, v3
-	v_fmac_f32_e32 v0, 0xb102e308, v1
-	v_fmac_f32_e32 v0, 0x3f317218, v1
-	s_mov_b32 s0, 0x7f800000
-	v_mov_b32_e32 v1, 0x7fc00000
-	v_cmp_lt_f32_e64 s[2:3], 0, v13
-	v_cmp_lg_f32_e64 s[0:1], s0, v13
-	v_cndmask_b32_e64 v1, v1, v13, s[2:3]
-	v_mov_b32_e32 v2, 0xff800000
-	v_cndmask_b32_e32 v1, v1, v2, vcc
-	s_and_b64 s[0:1], s[2:3], s[0:1]
-	s_ashr_i32 s10, s17, 31
-	v_cndmask_b32_e64 v0, v1, v0, s[0:1]
-	s_mul_i32 s1, s22, s18
-	s_mul_hi_i32 s0, s22, s18
-	s_add_u32 s2, s1, s6
-	s_addc_u32 s0, s0, s7
-	s_mul_i32 s1, s2, s10
-	s_mul_hi_u32 s3, s2, s17
-	s_add_i32 s1, s3, s1
-	s_mul_i32 s0, s0, s17
-	s_add_i32 s1, s1, s0
-	s_mul_i32 s0, s2, s17
-	s_lshl_b64 s[0:1], s[0:1], 2
-	s_add_u32 s2, s8, s0
-	s_addc_u32 s3, s9, s1
-	s_lshl_b64 s[0:1], s[4:5], 2
-	v_add_f32_e32 v0, v12, v0
-	v_mov_b32_e32 v1, 0x7f800000
-	s_add_u32 s0, s2, s0
-	v_cndmask_b32_e32 v0, v0, v1, vcc
-	s_addc_u32 s1, s3, s1
-	v_mov_b32_e32 v1, 0
-	global_store_dword v1, v0, s[0:1]
-.LBB2_34:
+	v_rcp_f32_e32 v7, v7
+	v_cndmask_b32_e64 v5, 0, v60, s[4:5]
+	v_add_f32_e32 v4, -1.0, v4
+	v_add_u32_e32 v5, v6, v5
+	v_mul_f32_e32 v6, v4, v7
+	v_mul_f32_e32 v7, v6, v6
+	v_fmac_f32_e32 v8, 0x3e638e39, v7
+	v_fma_f32 v8, v8, v7, v58
+	v_cvt_f32_i32_e32 v5, v5
+	v_fma_f32 v8, v8, v7, v59
+	v_mul_f32_e32 v7, v7, v8
+	v_sub_f32_e32 v7, v7, v4
+	v_fmac_f32_e32 v4, v6, v7
+	v_fmac_f32_e32 v4, 0xb102e308, v5
+	v_fmac_f32_e32 v4, 0x3f317218, v5
+	v_cmp_lg_f32_e64 s[4:5], s70, v64
+	v_cndmask_b32_e64 v5, v61, v64, s[6:7]
+	v_cndmask_b32_e32 v5, v5, v62, vcc
+	s_and_b64 s[4:5], s[6:7], s[4:5]
+	v_cndmask_b32_e64 v4, v5, v4, s[4:5]
+	v_add_f32_e32 v4, v44, v4
+	v_cndmask_b32_e32 v4, v4, v63, vcc
+	global_store_dword v[2:3], v4, off
+	s_branch .LBB2_14
+.LBB2_42:
+	v_mov_b32_dpp v6, v44 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_max_f32_e32 v12, v6, v6
+	v_max_f32_e32 v13, v44, v44
+	v_max_f32_e32 v12, v13, v12
+	v_sub_f32_e32 v13, v44, v12
+	v_mul_f32_e32 v13, 0x3fb8aa3b, v13
+	v_sub_f32_e32 v6, v6, v12
+	v_exp_f32_e32 v13, v13
+	v_mul_f32_e32 v6, 0x3fb8aa3b, v6
+	s_nop 0
+	v_exp_f32_e32 v6, v6
+	v_mov_b32_dpp v7, v64 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v8, v2 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v9, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v10, v4 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v11, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mul_f32_e32 v64, v64, v13
+	v_mul_f32_e32 v2, v2, v13
+	v_mul_f32_e32 v3, v3, v13
+	v_mul_f32_e32 v4, v4, v13
+	v_mul_f32_e32 v5, v5, v13
+	v_fmac_f32_e32 v64, v7, v6
+	v_fmac_f32_e32 v5, v11, v6
+	v_fmac_f32_e32 v4, v10, v6
+	v_fmac_f32_e32 v3, v9, v6
+	v_fmac_f32_e32 v2, v8, v6
+	v_mov_b32_e32 v44, v12
+	s_andn2_b64 vcc, exec, s[36:37]
+	s_cbranch_vccnz .LBB2_36
+.LBB2_43:
+	ds_swizzle_b32 v6, v44 offset:swizzle(SWAP,4)
+	v_max_f32_e32 v12, v44, v44
+	ds_swizzle_b32 v7, v64 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v8, v2 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v9, v3 offset:swizzle(SWAP,4)
+	s_waitcnt lgkmcnt(3)
+	v_max_f32_e32 v13, v6, v6
+	v_max_f32_e32 v12, v12, v13
+	v_sub_f32_e32 v13, v44, v12
+	v_mul_f32_e32 v13, 0x3fb8aa3b, v13
+	v_sub_f32_e32 v6, v6, v12
+	ds_swizzle_b32 v10, v4 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v11, v5 offset:swizzle(SWAP,4)
+	v_exp_f32_e32 v13, v13
+	v_mul_f32_e32 v6, 0x3fb8aa3b, v6
+	s_nop 0
+	v_exp_f32_e32 v6, v6
+	v_mov_b32_e32 v44, v12
+	v_mul_f32_e32 v64, v64, v13
+	v_mul_f32_e32 v2, v2, v13
+	v_mul_f32_e32 v3, v3, v13
+	v_mul_f32_e32 v4, v4, v13
+	v_mul_f32_e32 v5, v5, v13
+	s_waitcnt lgkmcnt(4)
+	v_fmac_f32_e32 v64, v7, v6
+	s_waitcnt lgkmcnt(0)
+	v_fmac_f32_e32 v5, v11, v6
+	v_fmac_f32_e32 v4, v10, v6
+	v_fmac_f32_e32 v3, v9, v6
+	v_fmac_f32_e32 v2, v8, v6
+	s_andn2_b64 vcc, exec, s[38:39]
+	s_cbranch_vccnz .LBB2_37
+.LBB2_44:
+	ds_swizzle_b32 v6, v44 offset:swizzle(SWAP,8)
+	v_max_f32_e32 v12, v44, v44
+	ds_swizzle_b32 v7, v64 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v8, v2 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v9, v3 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(3)
+	v_max_f32_e32 v13, v6, v6
+	v_max_f32_e32 v12, v12, v13
+	v_sub_f32_e32 v13, v44, v12
+	v_mul_f32_e32 v13, 0x3fb8aa3b, v13
+	v_sub_f32_e32 v6, v6, v12
+	ds_swizzle_b32 v10, v4 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v11, v5 offset:swizzle(SWAP,8)
+	v_exp_f32_e32 v13, v13
+	v_mul_f32_e32 v6, 0x3fb8aa3b, v6
+	s_nop 0
+	v_exp_f32_e32 v6, v6
+	v_mov_b32_e32 v44, v12
+	v_mul_f32_e32 v64, v64, v13
+	v_mul_f32_e32 v2, v2, v13
+	v_mul_f32_e32 v3, v3, v13
+	v_mul_f32_e32 v4, v4, v13
+	v_mul_f32_e32 v5, v5, v13
+	s_waitcnt lgkmcnt(4)
+	v_fmac_f32_e32 v64, v7, v6
+	s_waitcnt lgkmcnt(0)
+	v_fmac_f32_e32 v5, v11, v6
+	v_fmac_f32_e32 v4, v10, v6
+	v_fmac_f32_e32 v3, v9, v6
+	v_fmac_f32_e32 v2, v8, v6
+	s_andn2_b64 vcc, exec, s[40:41]
+	s_cbranch_vccz .LBB2_38
+	s_branch .LBB2_39
+.LBB2_45:
+	s_mov_b64 s[0:1], 0
+.LBB2_46:
+	s_andn2_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB2_59
+	s_lshl_b32 s22, s52, 8
+	s_ashr_i32 s23, s22, 31
+	v_mov_b32_e32 v1, s22
+	s_lshl_b64 s[6:7], s[20:21], 5
+	v_mov_b32_e32 v2, s23
+	v_cmp_le_u64_e32 vcc, s[6:7], v[1:2]
+	s_cbranch_vccnz .LBB2_59
+	v_lshrrev_b32_e32 v39, 8, v46
+	v_and_b32_e32 v38, 0xff, v0
+	v_add_u32_e32 v0, s50, v39
+	v_mad_u64_u32 v[32:33], s[0:1], s20, v0, 0
+	v_cvt_f32_u32_e32 v0, s49
+	v_cvt_f32_u32_e32 v1, s48
+	s_lshl_b32 s19, s51, 8
+	s_ashr_i32 s28, s19, 31
+	v_rcp_iflag_f32_e32 v0, v0
+	v_rcp_iflag_f32_e32 v1, v1
+	s_add_u32 s24, s6, -1
+	s_addc_u32 s25, s7, -1
+	v_mul_f32_e32 v0, 0x4f7ffffe, v0
+	v_cvt_u32_f32_e32 v0, v0
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
+	s_sub_i32 s0, 0, s49
+	v_mul_lo_u32 v2, s0, v0
+	s_sub_i32 s0, 0, s48
+	v_mul_lo_u32 v3, s0, v1
+	s_lshl_b64 s[2:3], s[20:21], 9
+	v_mul_hi_u32 v2, v0, v2
+	s_ashr_i32 s29, s17, 31
+	v_mul_hi_u32 v3, v1, v3
+	s_mov_b32 s30, s17
+	s_mul_hi_i32 s31, s16, s17
+	s_mul_i32 s34, s16, s17
+	s_ashr_i32 s35, s18, 31
+	s_mul_hi_i32 s36, s16, s18
+	s_mul_i32 s37, s16, s18
+	v_cmp_gt_i32_e64 s[0:1], s33, v39
+	v_add_u32_e32 v40, v0, v2
+	v_add_u32_e32 v41, v1, v3
+	s_lshl_b64 s[16:17], s[20:21], 2
+	s_lshl_b64 s[20:21], s[2:3], 2
+	s_mov_b32 s38, 0x800000
+	v_mov_b32_e32 v42, 0x3ecccccd
+	v_mov_b32_e32 v43, 0x3f2aaaab
+	s_mov_b32 s39, 0x7f800000
+	v_not_b32_e32 v44, 63
+	v_mov_b32_e32 v45, 0x7fc00000
+	v_mov_b32_e32 v47, 0xff800000
+	v_mov_b32_e32 v48, 0x7f800000
+	s_branch .LBB2_50
+.LBB2_49:
+	s_or_b64 exec, exec, s[26:27]
+	s_add_u32 s22, s22, s19
+	v_mov_b32_e32 v0, s6
+	s_addc_u32 s23, s23, s28
+	v_mov_b32_e32 v1, s7
+	v_cmp_ge_u64_e32 vcc, s[22:23], v[0:1]
+	s_cbranch_vccnz .LBB2_59
+.LBB2_50:
+	v_mov_b32_e32 v66, 0xff7fc99e
+	v_mov_b32_e32 v63, 0
+	v_mov_b32_e32 v65, 0
+	v_mov_b32_e32 v56, 0
+	v_mov_b32_e32 v60, 0
+	v_mov_b32_e32 v61, 0
+	v_mov_b32_e32 v64, 0
+	v_mov_b32_e32 v53, 0
+	v_mov_b32_e32 v57, 0
+	v_mov_b32_e32 v58, 0
+	v_mov_b32_e32 v62, 0
+	v_mov_b32_e32 v51, 0
+	v_mov_b32_e32 v54, 0
+	v_mov_b32_e32 v55, 0
+	v_mov_b32_e32 v59, 0
+	v_mov_b32_e32 v50, 0
+	v_mov_b32_e32 v52, 0
+	v_mov_b32_e32 v49, 0
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB2_56
+	v_mov_b32_e32 v1, s23
+	v_or_b32_e32 v0, s22, v38
+	v_cmp_lt_u64_e32 vcc, s[24:25], v[0:1]
+	v_mov_b32_e32 v2, s23
+	v_mov_b32_e32 v3, s25
+	v_cndmask_b32_e32 v1, v2, v3, vcc
+	v_mov_b32_e32 v2, s24
+	v_cndmask_b32_e32 v0, v0, v2, vcc
+	v_lshrrev_b64 v[1:2], 5, v[0:1]
+	s_waitcnt lgkmcnt(0)
+	v_mov_b32_e32 v5, s13
+	v_add_co_u32_e32 v1, vcc, v1, v32
+	v_addc_co_u32_e32 v2, vcc, v2, v33, vcc
+	v_lshlrev_b64 v[3:4], 11, v[1:2]
+	v_lshlrev_b32_e32 v0, 4, v0
+	v_add_co_u32_e32 v3, vcc, s12, v3
+	v_addc_co_u32_e32 v4, vcc, v5, v4, vcc
+	v_and_b32_e32 v0, 0x1f0, v0
+	v_add_co_u32_e32 v34, vcc, v3, v0
+	v_lshlrev_b64 v[0:1], 2, v[1:2]
+	v_addc_co_u32_e32 v35, vcc, 0, v4, vcc
+	v_mov_b32_e32 v2, s15
+	v_add_co_u32_e32 v36, vcc, s14, v0
+	v_addc_co_u32_e32 v37, vcc, v2, v1, vcc
+	v_mov_b32_e32 v68, 0xff7fc99e
+	v_mov_b32_e32 v49, 0
+	s_mov_b64 s[4:5], 0
+	v_mov_b32_e32 v67, v39
+	v_mov_b32_e32 v60, 0
+	v_mov_b32_e32 v56, 0
+	v_mov_b32_e32 v65, 0
+	v_mov_b32_e32 v63, 0
+	v_mov_b32_e32 v57, 0
+	v_mov_b32_e32 v53, 0
+	v_mov_b32_e32 v64, 0
+	v_mov_b32_e32 v61, 0
+	v_mov_b32_e32 v54, 0
+	v_mov_b32_e32 v51, 0
+	v_mov_b32_e32 v62, 0
+	v_mov_b32_e32 v58, 0
+	v_mov_b32_e32 v52, 0
+	v_mov_b32_e32 v50, 0
+	v_mov_b32_e32 v59, 0
+	v_mov_b32_e32 v55, 0
+	s_branch .LBB2_53
+.LBB2_52:
+	s_or_b64 exec, exec, s[26:27]
+	v_mov_b32_e32 v66, s17
+	v_add_co_u32_e32 v36, vcc, s16, v36
+	v_addc_co_u32_e32 v37, vcc, v37, v66, vcc
+	v_mov_b32_e32 v66, s21
+	v_add_co_u32_e32 v34, vcc, s20, v34
+	v_addc_co_u32_e32 v35, vcc, v35, v66, vcc
+	s_waitcnt vmcnt(4)
+	v_max3_f32 v66, v68, v69, v70
+	v_sub_f32_e32 v68, v68, v66
+	v_mul_f32_e32 v68, 0x3fb8aa3b, v68
+	v_sub_f32_e32 v69, v69, v66
+	v_exp_f32_e32 v68, v68
+	v_mul_f32_e32 v69, 0x3fb8aa3b, v69
+	v_sub_f32_e32 v70, v70, v66
+	v_exp_f32_e32 v69, v69
+	v_mul_f32_e32 v70, 0x3fb8aa3b, v70
+	s_nop 0
+	v_exp_f32_e32 v70, v70
+	v_add_u32_e32 v67, 2, v67
+	v_mul_f32_e32 v49, v49, v68
+	v_mul_f32_e32 v60, v60, v68
+	v_mul_f32_e32 v56, v56, v68
+	v_mul_f32_e32 v65, v65, v68
+	v_mul_f32_e32 v63, v63, v68
+	v_mul_f32_e32 v57, v57, v68
+	v_mul_f32_e32 v53, v53, v68
+	v_mul_f32_e32 v64, v64, v68
+	v_mul_f32_e32 v61, v61, v68
+	v_mul_f32_e32 v54, v54, v68
+	v_mul_f32_e32 v51, v51, v68
+	v_mul_f32_e32 v62, v62, v68
+	v_mul_f32_e32 v58, v58, v68
+	v_mul_f32_e32 v52, v52, v68
+	v_mul_f32_e32 v50, v50, v68
+	v_mul_f32_e32 v59, v59, v68
+	v_mul_f32_e32 v55, v55, v68
+	v_add_f32_e32 v49, v69, v49
+	s_waitcnt vmcnt(3)
+	v_fmac_f32_e32 v63, v7, v69
+	v_fmac_f32_e32 v65, v6, v69
+	v_fmac_f32_e32 v56, v5, v69
+	v_fmac_f32_e32 v60, v4, v69
+	s_waitcnt vmcnt(2)
+	v_fmac_f32_e32 v61, v3, v69
+	v_fmac_f32_e32 v64, v2, v69
+	v_fmac_f32_e32 v53, v1, v69
+	v_fmac_f32_e32 v57, v0, v69
+	s_waitcnt vmcnt(1)
+	v_fmac_f32_e32 v58, v27, v69
+	v_fmac_f32_e32 v62, v26, v69
+	v_fmac_f32_e32 v51, v25, v69
+	v_fmac_f32_e32 v54, v24, v69
+	s_waitcnt vmcnt(0)
+	v_fmac_f32_e32 v55, v19, v69
+	v_fmac_f32_e32 v59, v18, v69
+	v_fmac_f32_e32 v50, v17, v69
+	v_fmac_f32_e32 v52, v16, v69
+	v_cmp_le_i32_e32 vcc, s33, v67
+	v_add_f32_e32 v49, v70, v49
+	v_fmac_f32_e32 v60, v28, v70
+	v_fmac_f32_e32 v56, v29, v70
+	v_fmac_f32_e32 v65, v30, v70
+	v_fmac_f32_e32 v63, v31, v70
+	v_fmac_f32_e32 v57, v20, v70
+	v_fmac_f32_e32 v53, v21, v70
+	v_fmac_f32_e32 v64, v22, v70
+	v_fmac_f32_e32 v61, v23, v70
+	v_fmac_f32_e32 v54, v12, v70
+	v_fmac_f32_e32 v51, v13, v70
+	v_fmac_f32_e32 v62, v14, v70
+	v_fmac_f32_e32 v58, v15, v70
+	v_fmac_f32_e32 v52, v8, v70
+	v_fmac_f32_e32 v50, v9, v70
+	v_fmac_f32_e32 v59, v10, v70
+	v_fmac_f32_e32 v55, v11, v70
+	s_or_b64 s[4:5], vcc, s[4:5]
+	v_mov_b32_e32 v68, v66
+	s_andn2_b64 exec, exec, s[4:5]
+	s_cbranch_execz .LBB2_55
+.LBB2_53:
+	global_load_dword v69, v[36:37], off
+	global_load_dwordx4 v[4:7], v[34:35], off
+	global_load_dwordx4 v[0:3], v[34:35], off offset:512
+	global_load_dwordx4 v[24:27], v[34:35], off offset:1024
+	global_load_dwordx4 v[16:19], v[34:35], off offset:1536
+	v_mov_b32_e32 v8, s17
+	v_add_co_u32_e32 v36, vcc, s16, v36
+	v_addc_co_u32_e32 v37, vcc, v37, v8, vcc
+	v_mov_b32_e32 v8, s21
+	v_add_co_u32_e32 v34, vcc, s20, v34
+	v_addc_co_u32_e32 v35, vcc, v35, v8, vcc
+	v_add_u32_e32 v8, 1, v67
+	v_cmp_gt_i32_e32 vcc, s33, v8
+	v_mov_b32_e32 v8, 0
+	v_mov_b32_e32 v9, 0
+	v_mov_b32_e32 v10, 0
+	v_mov_b32_e32 v11, 0
+	v_mov_b32_e32 v12, 0
+	v_mov_b32_e32 v13, 0
+	v_mov_b32_e32 v14, 0
+	v_mov_b32_e32 v15, 0
+	v_mov_b32_e32 v20, 0
+	v_mov_b32_e32 v21, 0
+	v_mov_b32_e32 v22, 0
+	v_mov_b32_e32 v23, 0
+	v_mov_b32_e32 v28, 0
+	v_mov_b32_e32 v29, 0
+	v_mov_b32_e32 v30, 0
+	v_mov_b32_e32 v31, 0
+	v_mov_b32_e32 v70, 0xff800000
+	s_and_saveexec_b64 s[26:27], vcc
+	s_cbranch_execz .LBB2_52
+	global_load_dword v70, v[36:37], off
+	global_load_dwordx4 v[28:31], v[34:35], off
+	global_load_dwordx4 v[20:23], v[34:35], off offset:512
+	global_load_dwordx4 v[12:15], v[34:35], off offset:1024
+	global_load_dwordx4 v[8:11], v[34:35], off offset:1536
+	s_branch .LBB2_52
+.LBB2_55:
+	s_or_b64 exec, exec, s[4:5]
+.LBB2_56:
+	s_or_b64 exec, exec, s[2:3]
+	v_mov_b32_e32 v0, s23
+	v_add_co_u32_e32 v4, vcc, s22, v46
+	v_addc_co_u32_e32 v5, vcc, 0, v0, vcc
+	v_cmp_gt_u64_e32 vcc, s[6:7], v[4:5]
+	s_and_saveexec_b64 s[26:27], vcc
+	s_cbranch_execz .LBB2_49
+	v_alignbit_b32 v0, v5, v4, 5
+	v_mul_hi_u32 v1, v0, v40
+	v_mov_b32_e32 v5, s31
+	v_lshlrev_b32_e32 v4, 2, v4
+	v_and_b32_e32 v9, 0x7c, v4
+	v_mul_lo_u32 v2, v1, s49
+	v_add_u32_e32 v3, 1, v1
+	v_sub_u32_e32 v2, v0, v2
+	v_cmp_le_u32_e32 vcc, s49, v2
+	v_cndmask_b32_e32 v1, v1, v3, vcc
+	v_subrev_u32_e32 v3, s49, v2
+	v_cndmask_b32_e32 v2, v2, v3, vcc
+	v_add_u32_e32 v3, 1, v1
+	v_cmp_le_u32_e32 vcc, s49, v2
+	v_cndmask_b32_e32 v1, v1, v3, vcc
+	v_mul_lo_u32 v2, v1, s49
+	v_sub_u32_e32 v2, v0, v2
+	v_mul_hi_u32 v0, v2, v41
+	v_mul_lo_u32 v3, v0, s48
+	v_add_u32_e32 v6, 1, v0
+	v_sub_u32_e32 v3, v2, v3
+	v_cmp_le_u32_e32 vcc, s48, v3
+	v_cndmask_b32_e32 v0, v0, v6, vcc
+	v_subrev_u32_e32 v6, s48, v3
+	v_cndmask_b32_e32 v3, v3, v6, vcc
+	v_add_u32_e32 v6, 1, v0
+	v_cmp_le_u32_e32 vcc, s48, v3
+	v_cndmask_b32_e32 v0, v0, v6, vcc
+	v_sub_u32_e32 v3, v1, v0
+	v_mad_u64_u32 v[2:3], s[2:3], v3, s48, v[2:3]
+	v_ashrrev_i32_e32 v1, 31, v0
+	v_add_co_u32_e32 v7, vcc, s34, v0
+	v_addc_co_u32_e32 v8, vcc, v5, v1, vcc
+	v_ashrrev_i32_e32 v3, 31, v2
+	v_mad_u64_u32 v[5:6], s[2:3], v7, s18, v[2:3]
+	v_mul_lo_u32 v7, v7, s35
+	v_mul_lo_u32 v8, v8, s18
+	v_cmp_eq_u32_e64 s[2:3], 0, v9
+	v_add3_u32 v6, v8, v6, v7
+	v_lshlrev_b64 v[4:5], 10, v[5:6]
+	s_waitcnt lgkmcnt(0)
+	v_mov_b32_e32 v6, s11
+	v_add_co_u32_e32 v4, vcc, s10, v4
+	v_addc_co_u32_e32 v5, vcc, v6, v5, vcc
+	v_lshlrev_b32_e32 v6, 1, v9
+	v_rcp_f32_e32 v7, v49
+	v_add_co_u32_e32 v4, vcc, v4, v6
+	v_addc_co_u32_e32 v5, vcc, 0, v5, vcc
+	v_cmp_eq_f32_e32 vcc, 0, v49
+	v_cndmask_b32_e64 v8, v7, 0, vcc
+	v_mul_f32_e32 v7, v65, v8
+	v_mul_f32_e32 v6, v60, v8
+	v_mul_f32_e32 v10, v63, v8
+	v_mul_f32_e32 v11, v56, v8
+	v_cvt_pk_bf16_f32 v6, v6, v11
+	v_cvt_pk_bf16_f32 v7, v7, v10
+	global_store_dwordx2 v[4:5], v[6:7], off
+	s_nop 0
+	v_mul_f32_e32 v7, v64, v8
+	v_mul_f32_e32 v6, v57, v8
+	v_mul_f32_e32 v10, v61, v8
+	v_mul_f32_e32 v11, v53, v8
+	v_cvt_pk_bf16_f32 v6, v6, v11
+	v_cvt_pk_bf16_f32 v7, v7, v10
+	global_store_dwordx2 v[4:5], v[6:7], off offset:256
+	s_nop 0
+	v_mul_f32_e32 v7, v62, v8
+	v_mul_f32_e32 v6, v54, v8
+	v_mul_f32_e32 v10, v58, v8
+	v_mul_f32_e32 v11, v51, v8
+	v_cvt_pk_bf16_f32 v6, v6, v11
+	v_cvt_pk_bf16_f32 v7, v7, v10
+	global_store_dwordx2 v[4:5], v[6:7], off offset:512
+	s_nop 0
+	v_mul_f32_e32 v7, v59, v8
+	v_mul_f32_e32 v6, v52, v8
+	v_mul_f32_e32 v10, v55, v8
+	v_mul_f32_e32 v8, v50, v8
+	v_cvt_pk_bf16_f32 v6, v6, v8
+	v_cvt_pk_bf16_f32 v7, v7, v10
+	global_store_dwordx2 v[4:5], v[6:7], off offset:768
+	s_nop 3
+	s_and_b64 exec, exec, s[2:3]
+	s_cbranch_execz .LBB2_49
+	v_mov_b32_e32 v4, s36
+	v_add_co_u32_e64 v2, s[2:3], s37, v2
+	v_addc_co_u32_e64 v3, s[2:3], v4, v3, s[2:3]
+	v_mul_lo_u32 v4, v3, s30
+	v_mul_lo_u32 v5, v2, s29
+	v_mad_u64_u32 v[2:3], s[2:3], v2, s30, 0
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	v_mov_b32_e32 v6, 0x3e924925
+	v_add3_u32 v3, v3, v5, v4
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	v_mov_b32_e32 v4, s9
+	v_add_co_u32_e64 v2, s[2:3], s8, v2
+	v_addc_co_u32_e64 v3, s[2:3], v4, v3, s[2:3]
+	v_add_co_u32_e64 v0, s[2:3], v2, v0
+	v_addc_co_u32_e64 v1, s[2:3], v3, v1, s[2:3]
+	v_mul_f32_e32 v2, 0x5f800000, v49
+	v_cmp_gt_f32_e64 s[2:3], s38, v49
+	v_cndmask_b32_e64 v2, v49, v2, s[2:3]
+	v_add_u32_e32 v3, 0xc0cafb0d, v2
+	v_ashrrev_i32_e32 v4, 23, v3
+	v_and_b32_e32 v3, 0xff800000, v3
+	v_sub_u32_e32 v2, v2, v3
+	v_add_f32_e32 v5, 1.0, v2
+	s_nop 0
+	v_rcp_f32_e32 v5, v5
+	v_cndmask_b32_e64 v3, 0, v44, s[2:3]
+	v_add_f32_e32 v2, -1.0, v2
+	v_add_u32_e32 v3, v4, v3
+	v_mul_f32_e32 v4, v2, v5
+	v_mul_f32_e32 v5, v4, v4
+	v_fmac_f32_e32 v6, 0x3e638e39, v5
+	v_fma_f32 v6, v6, v5, v42
+	v_cvt_f32_i32_e32 v3, v3
+	v_fma_f32 v6, v6, v5, v43
+	v_mul_f32_e32 v5, v5, v6
+	v_sub_f32_e32 v5, v5, v2
+	v_fmac_f32_e32 v2, v4, v5
+	v_fmac_f32_e32 v2, 0xb102e308, v3
+	v_cmp_lt_f32_e64 s[4:5], 0, v49
+	v_fmac_f32_e32 v2, 0x3f317218, v3
+	v_cmp_lg_f32_e64 s[2:3], s39, v49
+	v_cndmask_b32_e64 v3, v45, v49, s[4:5]
+	v_cndmask_b32_e32 v3, v3, v47, vcc
+	s_and_b64 s[2:3], s[4:5], s[2:3]
+	v_cndmask_b32_e64 v2, v3, v2, s[2:3]
+	v_add_f32_e32 v2, v66, v2
+	v_cndmask_b32_e32 v2, v2, v48, vcc
+	global_store_dword v[0:1], v2, off
+	s_branch .LBB2_49
+.LBB2_59:
 	s_endpgm
-.LBB2_35:
-	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v4, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v3, v3, v3 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v2, v2, v2 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_i32 s21, 3
-	s_cbranch_scc1 .LBB2_26
-.LBB2_36:
-	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v4, v4, v4 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v2, v2, v2 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_i32 s21, 5
-	s_cbranch_scc1 .LBB2_27
-.LBB2_37:
-	ds_swizzle_b32 v0, v5 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v1, v4 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v8, v3 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v9, v2 offset:swizzle(SWAP,4)
-	s_waitcnt lgkmcnt(3)
-	v_add_f32_e32 v5, v5, v0
-	s_waitcnt lgkmcnt(2)
-	v_add_f32_e32 v4, v4, v1
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v3, v3, v8
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v2, v2, v9
-	s_cmp_lt_i32 s21, 9
-	s_cbranch_scc1 .LBB2_28
-.LBB2_38:
-	ds_swizzle_b32 v0, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v1, v4 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v8, v3 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v9, v2 offset:swizzle(SWAP,8)
-	s_waitcnt lgkmcnt(3)
-	v_add_f32_e32 v5, v5, v0
-	s_waitcnt lgkmcnt(2)
-	v_add_f32_e32 v4, v4, v1
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v3, v3, v8
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v2, v2, v9
-	s_cmp_lt_i32 s21, 17
-	s_cbranch_scc1 .LBB2_29
-.LBB2_39:
-	ds_swizzle_b32 v0, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v1, v4 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v8, v3 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v9, v2 offset:swizzle(SWAP,16)
-	s_waitcnt lgkmcnt(3)
-	v_add_f32_e32 v5, v5, v0
-	s_waitcnt lgkmcnt(2)
-	v_add_f32_e32 v4, v4, v1
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v3, v3, v8
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v2, v2, v9
-	s_cmp_lt_i32 s21, 33
-	s_cbranch_scc0 .LBB2_30
-	s_branch .LBB2_31
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel mla_decode__combine
-		.amdhsa_group_segment_fixed_size 2048
+		.amdhsa_group_segment_fixed_size 7696
 		.amdhsa_private_segment_fixed_size 0
-		.amdhsa_kernarg_size 116
+		.amdhsa_kernarg_size 368
 		.amdhsa_user_sgpr_count 6
 		.amdhsa_user_sgpr_private_segment_buffer 1
 		.amdhsa_user_sgpr_dispatch_ptr 0
@@ -1882,8 +2567,8 @@ mla_decode__combine:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
-		.amdhsa_next_free_vgpr 63
-		.amdhsa_next_free_sgpr 61
+		.amdhsa_next_free_vgpr 75
+		.amdhsa_next_free_sgpr 71
 		.amdhsa_reserve_flat_scratch 0
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -1917,100 +2602,170 @@ mla_decode__combine:
 mla_decode__rows32:
 	s_load_dwordx4 s[28:31], s[4:5], 0x58
 	s_load_dwordx2 s[10:11], s[4:5], 0x30
-	s_load_dwordx8 s[12:19], s[4:5], 0x0
 	s_load_dwordx2 s[34:35], s[4:5], 0x68
-	v_readfirstlane_b32 s0, v0
-	s_mov_b32 s40, 0
+	s_load_dwordx8 s[12:19], s[4:5], 0x0
 	s_waitcnt lgkmcnt(0)
+	v_mov_b32_e32 v6, s11
 	v_cvt_f32_u32_e32 v1, s31
-	s_sub_i32 s1, 0, s31
-	s_ashr_i32 s3, s28, 31
-	s_mov_b32 s2, s28
-	v_rcp_iflag_f32_e32 v2, v1
-	s_lshl_b64 s[2:3], s[2:3], 2
-	v_and_b32_e32 v1, 63, v0
+	v_cvt_f32_u32_e32 v2, s35
+	s_ashr_i32 s1, s28, 31
+	s_mov_b32 s0, s28
+	v_rcp_iflag_f32_e32 v1, v1
+	s_sub_i32 s9, 0, s31
+	s_lshl_b64 s[2:3], s[0:1], 2
+	v_rcp_iflag_f32_e32 v2, v2
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
+	v_mov_b32_e32 v9, s11
 	v_mul_f32_e32 v2, 0x4f7ffffe, v2
 	v_cvt_u32_f32_e32 v2, v2
-	v_readfirstlane_b32 s9, v2
-	v_cvt_f32_u32_e32 v2, s35
-	s_mul_i32 s1, s1, s9
-	s_mul_hi_u32 s1, s9, s1
-	s_add_i32 s9, s9, s1
-	v_rcp_iflag_f32_e32 v2, v2
+	v_readfirstlane_b32 s0, v1
+	s_mul_i32 s9, s9, s0
+	s_mul_hi_u32 s9, s0, s9
+	s_add_i32 s22, s0, s9
 	s_add_u32 s2, s10, s2
 	s_addc_u32 s3, s11, s3
-	s_load_dword s2, s[2:3], 0x0
-	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	v_cvt_u32_f32_e32 v2, v2
-	s_mul_hi_u32 s1, s30, s9
-	s_sub_i32 s3, 0, s35
+	s_load_dword s0, s[2:3], 0x0
+	s_sub_i32 s2, 0, s35
+	v_readfirstlane_b32 s3, v2
+	s_mul_i32 s2, s2, s3
+	s_mul_hi_u32 s2, s3, s2
 	s_waitcnt lgkmcnt(0)
-	s_add_i32 s2, s35, s2
-	v_readfirstlane_b32 s9, v2
-	s_mul_i32 s3, s3, s9
-	s_mul_hi_u32 s3, s9, s3
-	s_add_i32 s2, s2, -1
-	s_add_i32 s9, s9, s3
-	s_mul_hi_u32 s3, s2, s9
-	s_mul_i32 s9, s3, s35
-	s_sub_i32 s2, s2, s9
-	s_add_i32 s9, s3, 1
-	s_sub_i32 s20, s2, s35
-	s_cmp_ge_u32 s2, s35
-	s_cselect_b32 s3, s9, s3
-	s_cselect_b32 s2, s20, s2
-	s_add_i32 s9, s3, 1
-	s_cmp_ge_u32 s2, s35
-	s_cselect_b32 s2, s9, s3
-	s_max_u32 s9, s2, 2
-	s_cmp_lt_i32 s28, 1
+	s_add_i32 s0, s35, s0
+	s_add_i32 s0, s0, -1
+	s_add_i32 s3, s3, s2
+	s_mul_hi_u32 s2, s0, s3
+	s_mul_i32 s3, s2, s35
+	s_sub_i32 s0, s0, s3
+	s_add_i32 s3, s2, 1
+	s_sub_i32 s9, s0, s35
+	s_cmp_ge_u32 s0, s35
+	s_cselect_b32 s2, s3, s2
+	s_cselect_b32 s0, s9, s0
+	s_add_i32 s3, s2, 1
+	s_cmp_ge_u32 s0, s35
+	s_cselect_b32 s0, s3, s2
+	s_max_u32 s9, s0, 2
+	s_add_u32 s0, s28, 0x7f
+	v_and_b32_e32 v1, 63, v0
+	s_addc_u32 s1, s1, 0
+	s_lshr_b64 s[20:21], s[0:1], 7
+	v_add_u32_e32 v2, 1, v1
+	v_mad_u64_u32 v[3:4], s[0:1], v2, s20, -1
+	s_add_i32 s0, s28, -1
 	s_mul_i32 s33, s9, s8
-	s_cbranch_scc1 .LBB3_3
-	s_add_i32 s2, s28, -1
-	v_mov_b32_e32 v2, s11
-	s_mov_b32 s3, 0
-.LBB3_2:
-	v_add_u32_e32 v3, s3, v1
-	v_min_i32_e32 v3, s2, v3
-	v_ashrrev_i32_e32 v4, 31, v3
-	v_lshlrev_b64 v[3:4], 2, v[3:4]
-	s_add_i32 s3, s3, 64
-	v_add_co_u32_e32 v3, vcc, s10, v3
-	v_addc_co_u32_e32 v4, vcc, v2, v4, vcc
-	global_load_dword v3, v[3:4], off offset:4
+	v_min_i32_e32 v4, s0, v3
+	v_add_u32_e32 v4, 1, v4
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	v_lshl_add_u32 v8, s20, 6, v3
+	v_add_co_u32_e32 v4, vcc, s10, v4
+	v_addc_co_u32_e32 v5, vcc, v6, v5, vcc
+	v_min_i32_e32 v6, s0, v8
+	v_add_u32_e32 v6, 1, v6
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshlrev_b64 v[6:7], 2, v[6:7]
+	v_cmp_gt_i32_e64 s[0:1], s28, v8
+	v_add_co_u32_e32 v6, vcc, s10, v6
+	v_addc_co_u32_e32 v7, vcc, v9, v7, vcc
+	global_load_dword v9, v[4:5], off
+	global_load_dword v10, v[6:7], off
+	v_cmp_gt_i32_e32 vcc, s28, v3
+	v_readfirstlane_b32 s35, v0
+	s_mul_hi_u32 s41, s30, s22
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v9
 	s_waitcnt vmcnt(0)
-	v_add_u32_e32 v3, -2, v3
-	v_cmp_ge_i32_e32 vcc, s33, v3
-	s_bcnt1_i32_b64 s20, vcc
-	s_add_i32 s40, s40, s20
-	s_cmp_ge_i32 s3, s28
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[2:3], s33, v3
+	s_and_b64 s[2:3], vcc, s[2:3]
+	v_cmp_ge_i32_e32 vcc, s33, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	v_cmp_ne_u32_e64 s[2:3], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[0:1]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s0, s[2:3]
+	s_bcnt1_i32_b64 s1, vcc
+	s_add_i32 s0, s1, s0
+	s_mul_i32 s40, s0, s20
+	s_add_i32 s0, s20, s40
+	s_add_i32 s0, s0, -1
+	s_min_i32 s20, s0, s28
+	s_cmp_ge_i32 s40, s20
+	s_cbranch_scc1 .LBB3_3
+	v_mov_b32_e32 v3, s11
+.LBB3_2:
+	s_sub_i32 s0, s20, s40
+	s_ashr_i32 s1, s0, 31
+	s_add_u32 s0, s0, 0x7f
+	s_addc_u32 s1, s1, 0
+	s_lshr_b64 s[22:23], s[0:1], 7
+	v_mul_lo_u32 v4, v2, s22
+	s_add_i32 s2, s20, -1
+	v_add3_u32 v8, s40, -1, v4
+	v_min_i32_e32 v4, s2, v8
+	v_lshl_add_u32 v9, s22, 6, v8
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_min_i32_e32 v6, s2, v9
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshlrev_b64 v[6:7], 2, v[6:7]
+	v_add_co_u32_e32 v4, vcc, s10, v4
+	v_addc_co_u32_e32 v5, vcc, v3, v5, vcc
+	v_add_co_u32_e32 v6, vcc, s10, v6
+	v_addc_co_u32_e32 v7, vcc, v3, v7, vcc
+	global_load_dword v10, v[4:5], off offset:4
+	global_load_dword v11, v[6:7], off offset:4
+	v_cmp_gt_i32_e32 vcc, s20, v8
+	v_cmp_gt_i32_e64 s[0:1], s20, v9
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v4, -2, v10
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v5, -2, v11
+	v_cmp_ge_i32_e64 s[2:3], s33, v4
+	s_and_b64 s[2:3], vcc, s[2:3]
+	v_cmp_ge_i32_e32 vcc, s33, v5
+	v_cndmask_b32_e64 v4, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	v_cmp_ne_u32_e64 s[2:3], 0, v4
+	v_cndmask_b32_e64 v4, 0, 1, s[0:1]
+	v_cmp_ne_u32_e32 vcc, 0, v4
+	s_bcnt1_i32_b64 s0, s[2:3]
+	s_bcnt1_i32_b64 s1, vcc
+	s_add_i32 s0, s1, s0
+	s_mul_i32 s0, s0, s22
+	s_add_i32 s40, s0, s40
+	s_add_i32 s0, s22, s40
+	s_add_i32 s0, s0, -1
+	s_min_i32 s20, s0, s20
+	s_cmp_ge_i32 s40, s20
 	s_cbranch_scc0 .LBB3_2
 .LBB3_3:
 	s_cmp_ge_i32 s40, s28
 	s_cbranch_scc1 .LBB3_26
-	s_bfe_u32 s2, s0, 0x20008
-	s_bfe_u32 s3, s0, 0x20006
-	s_mul_i32 s0, s1, s31
+	s_mul_i32 s0, s41, s31
 	s_sub_i32 s0, s30, s0
 	s_load_dwordx4 s[36:39], s[4:5], 0x20
 	s_load_dwordx8 s[20:27], s[4:5], 0x38
-	s_add_i32 s4, s1, 1
-	s_sub_i32 s5, s0, s31
+	s_bfe_u32 s2, s35, 0x20008
+	s_bfe_u32 s3, s35, 0x20006
+	s_add_i32 s1, s41, 1
+	s_sub_i32 s4, s0, s31
 	s_cmp_ge_u32 s0, s31
-	s_cselect_b32 s1, s4, s1
-	s_cselect_b32 s0, s5, s0
+	s_cselect_b32 s1, s1, s41
+	s_cselect_b32 s0, s4, s0
 	s_add_i32 s4, s1, 1
-	s_cmp_ge_u32 s0, s31
 	v_mov_b32_e32 v6, 0x3fb8aa3b
-	s_cselect_b32 s35, s4, s1
+	s_cmp_ge_u32 s0, s31
 	s_waitcnt lgkmcnt(0)
 	v_mul_f32_e32 v6, s36, v6
-	s_add_i32 s0, s8, 1
+	s_cselect_b32 s35, s4, s1
+	v_mul_f32_e32 v6, s38, v6
+	s_add_i32 s38, s33, s9
 	s_lshl_b32 s47, s34, 6
 	s_ashr_i32 s48, s7, 31
 	s_mul_i32 s1, s7, 0x240
-	v_mul_f32_e32 v6, s38, v6
-	s_mul_i32 s38, s9, s0
 	s_mul_hi_i32 s0, s7, 0x240
 	s_add_u32 s50, s14, s1
 	s_mul_i32 s46, s35, s29
@@ -2775,106 +3530,176 @@ mla_decode__rows32:
 mla_decode__rows64:
 	s_load_dwordx4 s[28:31], s[4:5], 0x58
 	s_load_dwordx2 s[10:11], s[4:5], 0x30
-	s_load_dwordx8 s[12:19], s[4:5], 0x0
 	s_load_dwordx2 s[34:35], s[4:5], 0x68
-	v_readfirstlane_b32 s0, v0
-	s_mov_b32 s40, 0
+	s_load_dwordx8 s[12:19], s[4:5], 0x0
+	v_readfirstlane_b32 s41, v0
 	s_waitcnt lgkmcnt(0)
 	v_cvt_f32_u32_e32 v1, s31
-	s_sub_i32 s1, 0, s31
-	s_ashr_i32 s3, s28, 31
-	s_mov_b32 s2, s28
-	v_rcp_iflag_f32_e32 v2, v1
-	s_lshl_b64 s[2:3], s[2:3], 2
-	v_and_b32_e32 v1, 63, v0
+	v_cvt_f32_u32_e32 v2, s35
+	s_ashr_i32 s1, s28, 31
+	s_mov_b32 s0, s28
+	v_rcp_iflag_f32_e32 v1, v1
+	s_sub_i32 s9, 0, s31
+	s_lshl_b64 s[2:3], s[0:1], 2
+	v_rcp_iflag_f32_e32 v2, v2
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
+	v_mov_b32_e32 v6, s11
 	v_mul_f32_e32 v2, 0x4f7ffffe, v2
 	v_cvt_u32_f32_e32 v2, v2
-	v_readfirstlane_b32 s9, v2
-	v_cvt_f32_u32_e32 v2, s35
-	s_mul_i32 s1, s1, s9
-	s_mul_hi_u32 s1, s9, s1
-	s_add_i32 s9, s9, s1
-	v_rcp_iflag_f32_e32 v2, v2
+	v_readfirstlane_b32 s0, v1
+	s_mul_i32 s9, s9, s0
+	s_mul_hi_u32 s9, s0, s9
+	s_add_i32 s22, s0, s9
 	s_add_u32 s2, s10, s2
 	s_addc_u32 s3, s11, s3
-	s_load_dword s2, s[2:3], 0x0
-	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	v_cvt_u32_f32_e32 v2, v2
-	s_mul_hi_u32 s1, s30, s9
-	s_sub_i32 s3, 0, s35
+	s_load_dword s0, s[2:3], 0x0
+	s_sub_i32 s2, 0, s35
+	v_readfirstlane_b32 s3, v2
+	s_mul_i32 s2, s2, s3
+	s_mul_hi_u32 s2, s3, s2
 	s_waitcnt lgkmcnt(0)
-	s_add_i32 s2, s35, s2
-	v_readfirstlane_b32 s9, v2
-	s_mul_i32 s3, s3, s9
-	s_mul_hi_u32 s3, s9, s3
-	s_add_i32 s2, s2, -1
-	s_add_i32 s9, s9, s3
-	s_mul_hi_u32 s3, s2, s9
-	s_mul_i32 s9, s3, s35
-	s_sub_i32 s2, s2, s9
-	s_add_i32 s9, s3, 1
-	s_sub_i32 s20, s2, s35
-	s_cmp_ge_u32 s2, s35
-	s_cselect_b32 s3, s9, s3
-	s_cselect_b32 s2, s20, s2
-	s_add_i32 s9, s3, 1
-	s_cmp_ge_u32 s2, s35
-	s_cselect_b32 s2, s9, s3
-	s_max_u32 s9, s2, 2
-	s_cmp_lt_i32 s28, 1
+	s_add_i32 s0, s35, s0
+	s_add_i32 s0, s0, -1
+	s_add_i32 s3, s3, s2
+	s_mul_hi_u32 s2, s0, s3
+	s_mul_i32 s3, s2, s35
+	s_sub_i32 s0, s0, s3
+	s_add_i32 s3, s2, 1
+	s_sub_i32 s9, s0, s35
+	s_cmp_ge_u32 s0, s35
+	s_cselect_b32 s2, s3, s2
+	s_cselect_b32 s0, s9, s0
+	s_add_i32 s3, s2, 1
+	s_cmp_ge_u32 s0, s35
+	s_cselect_b32 s0, s3, s2
+	s_max_u32 s9, s0, 2
+	s_add_u32 s0, s28, 0x7f
+	v_and_b32_e32 v1, 63, v0
+	s_addc_u32 s1, s1, 0
+	s_lshr_b64 s[20:21], s[0:1], 7
+	v_add_u32_e32 v2, 1, v1
+	v_mad_u64_u32 v[3:4], s[0:1], v2, s20, -1
+	s_add_i32 s0, s28, -1
+	v_mov_b32_e32 v9, s11
+	v_min_i32_e32 v4, s0, v3
+	v_add_u32_e32 v4, 1, v4
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	v_lshl_add_u32 v8, s20, 6, v3
+	v_add_co_u32_e32 v4, vcc, s10, v4
+	v_addc_co_u32_e32 v5, vcc, v6, v5, vcc
+	v_min_i32_e32 v6, s0, v8
+	v_add_u32_e32 v6, 1, v6
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshlrev_b64 v[6:7], 2, v[6:7]
 	s_mul_i32 s33, s9, s8
-	s_cbranch_scc1 .LBB4_3
-	s_add_i32 s2, s28, -1
-	v_mov_b32_e32 v2, s11
-	s_mov_b32 s3, 0
-.LBB4_2:
-	v_add_u32_e32 v3, s3, v1
-	v_min_i32_e32 v3, s2, v3
-	v_ashrrev_i32_e32 v4, 31, v3
-	v_lshlrev_b64 v[3:4], 2, v[3:4]
-	s_add_i32 s3, s3, 64
-	v_add_co_u32_e32 v3, vcc, s10, v3
-	v_addc_co_u32_e32 v4, vcc, v2, v4, vcc
-	global_load_dword v3, v[3:4], off offset:4
+	v_add_co_u32_e32 v6, vcc, s10, v6
+	v_addc_co_u32_e32 v7, vcc, v9, v7, vcc
+	global_load_dword v9, v[4:5], off
+	global_load_dword v10, v[6:7], off
+	v_cmp_gt_i32_e32 vcc, s28, v3
+	v_cmp_gt_i32_e64 s[0:1], s28, v8
+	s_mul_hi_u32 s42, s30, s22
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v9
 	s_waitcnt vmcnt(0)
-	v_add_u32_e32 v3, -2, v3
-	v_cmp_ge_i32_e32 vcc, s33, v3
-	s_bcnt1_i32_b64 s20, vcc
-	s_add_i32 s40, s40, s20
-	s_cmp_ge_i32 s3, s28
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[2:3], s33, v3
+	s_and_b64 s[2:3], vcc, s[2:3]
+	v_cmp_ge_i32_e32 vcc, s33, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	v_cmp_ne_u32_e64 s[2:3], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[0:1]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s0, s[2:3]
+	s_bcnt1_i32_b64 s1, vcc
+	s_add_i32 s0, s1, s0
+	s_mul_i32 s40, s0, s20
+	s_add_i32 s0, s20, s40
+	s_add_i32 s0, s0, -1
+	s_min_i32 s20, s0, s28
+	s_cmp_ge_i32 s40, s20
+	s_cbranch_scc1 .LBB4_3
+	v_mov_b32_e32 v3, s11
+.LBB4_2:
+	s_sub_i32 s0, s20, s40
+	s_ashr_i32 s1, s0, 31
+	s_add_u32 s0, s0, 0x7f
+	s_addc_u32 s1, s1, 0
+	s_lshr_b64 s[22:23], s[0:1], 7
+	v_mul_lo_u32 v4, v2, s22
+	s_add_i32 s2, s20, -1
+	v_add3_u32 v8, s40, -1, v4
+	v_min_i32_e32 v4, s2, v8
+	v_lshl_add_u32 v9, s22, 6, v8
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_min_i32_e32 v6, s2, v9
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshlrev_b64 v[6:7], 2, v[6:7]
+	v_add_co_u32_e32 v4, vcc, s10, v4
+	v_addc_co_u32_e32 v5, vcc, v3, v5, vcc
+	v_add_co_u32_e32 v6, vcc, s10, v6
+	v_addc_co_u32_e32 v7, vcc, v3, v7, vcc
+	global_load_dword v10, v[4:5], off offset:4
+	global_load_dword v11, v[6:7], off offset:4
+	v_cmp_gt_i32_e32 vcc, s20, v8
+	v_cmp_gt_i32_e64 s[0:1], s20, v9
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v4, -2, v10
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v5, -2, v11
+	v_cmp_ge_i32_e64 s[2:3], s33, v4
+	s_and_b64 s[2:3], vcc, s[2:3]
+	v_cmp_ge_i32_e32 vcc, s33, v5
+	v_cndmask_b32_e64 v4, 0, 1, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	v_cmp_ne_u32_e64 s[2:3], 0, v4
+	v_cndmask_b32_e64 v4, 0, 1, s[0:1]
+	v_cmp_ne_u32_e32 vcc, 0, v4
+	s_bcnt1_i32_b64 s0, s[2:3]
+	s_bcnt1_i32_b64 s1, vcc
+	s_add_i32 s0, s1, s0
+	s_mul_i32 s0, s0, s22
+	s_add_i32 s40, s0, s40
+	s_add_i32 s0, s22, s40
+	s_add_i32 s0, s0, -1
+	s_min_i32 s20, s0, s20
+	s_cmp_ge_i32 s40, s20
 	s_cbranch_scc0 .LBB4_2
 .LBB4_3:
 	s_cmp_ge_i32 s40, s28
 	s_cbranch_scc1 .LBB4_26
-	s_mul_i32 s3, s1, s31
+	s_mul_i32 s1, s42, s31
+	s_bfe_u32 s2, s41, 0x10006
+	s_sub_i32 s1, s30, s1
 	s_load_dwordx4 s[36:39], s[4:5], 0x20
 	s_load_dwordx8 s[20:27], s[4:5], 0x38
-	s_bfe_u32 s4, s0, 0x10006
-	s_sub_i32 s3, s30, s3
-	s_lshl_b32 s35, s4, 8
-	s_bfe_u32 s2, s0, 0x20008
-	s_add_i32 s5, s1, 1
-	s_sub_i32 s41, s3, s31
-	s_cmp_ge_u32 s3, s31
-	s_cselect_b32 s1, s5, s1
-	s_cselect_b32 s3, s41, s3
-	s_add_i32 s5, s1, 1
-	s_cmp_ge_u32 s3, s31
+	s_lshl_b32 s35, s2, 8
+	s_bfe_u32 s0, s41, 0x20008
+	s_add_i32 s3, s42, 1
+	s_sub_i32 s4, s1, s31
+	s_cmp_ge_u32 s1, s31
+	s_cselect_b32 s3, s3, s42
+	s_cselect_b32 s1, s4, s1
+	s_add_i32 s4, s3, 1
 	v_mov_b32_e32 v6, 0x3fb8aa3b
-	s_cselect_b32 s46, s5, s1
+	s_cmp_ge_u32 s1, s31
 	s_waitcnt lgkmcnt(0)
 	v_mul_f32_e32 v6, s36, v6
-	s_add_i32 s1, s8, 1
+	s_cselect_b32 s46, s4, s3
+	v_mul_f32_e32 v6, s38, v6
+	s_add_i32 s38, s33, s9
 	s_lshl_b32 s48, s34, 6
 	s_ashr_i32 s49, s7, 31
 	s_mul_i32 s3, s7, 0x240
-	v_mul_f32_e32 v6, s38, v6
-	s_mul_i32 s38, s9, s1
 	s_mul_hi_i32 s1, s7, 0x240
 	s_add_u32 s51, s14, s3
 	s_addc_u32 s52, s15, s1
-	s_lshr_b32 s1, s0, 2
-	s_lshr_b32 s3, s0, 3
+	s_lshr_b32 s1, s41, 2
+	s_lshr_b32 s3, s41, 3
 	s_mul_i32 s47, s46, s29
 	s_and_b32 s56, s1, 48
 	s_lshl_b32 s1, s6, 6
@@ -2883,34 +3708,34 @@ mla_decode__rows64:
 	s_add_i32 s6, s47, -1
 	s_ashr_i32 s57, s29, 31
 	s_ashr_i32 s58, s30, 31
-	s_cmp_eq_u32 s2, 0
+	s_cmp_eq_u32 s0, 0
 	s_cselect_b64 s[42:43], -1, 0
-	s_lshl_b32 s1, s0, 4
+	s_lshl_b32 s1, s41, 4
 	s_and_b32 s1, s1, 0x3c00
-	s_add_i32 s1, s1, 0
-	s_lshl_b32 s59, s2, 6
-	s_add_i32 s2, s1, 0x2000
-	s_or_b32 s61, s2, 0x80000000
-	s_add_i32 s2, s1, 0x4000
-	s_or_b32 s60, s1, 0x80000000
-	s_or_b32 s62, s2, 0x80000000
-	s_add_i32 s2, s1, 0x6000
-	s_add_i32 s1, s1, 0x8000
-	s_or_b32 s64, s1, 0x80000000
-	s_lshl_b32 s1, s4, 11
+	s_lshl_b32 s59, s0, 6
+	s_add_i32 s0, s1, 0
+	s_add_i32 s1, s0, 0x2000
+	s_or_b32 s61, s1, 0x80000000
+	s_add_i32 s1, s0, 0x4000
+	s_or_b32 s60, s0, 0x80000000
+	s_or_b32 s62, s1, 0x80000000
+	s_add_i32 s1, s0, 0x6000
+	s_add_i32 s0, s0, 0x8000
+	s_or_b32 s64, s0, 0x80000000
+	s_lshl_b32 s0, s2, 11
 	v_and_b32_e32 v2, 15, v0
 	v_and_b32_e32 v4, 48, v0
-	s_add_i32 s1, s1, 0
+	s_add_i32 s0, s0, 0
 	v_or_b32_e32 v5, s35, v4
 	v_mul_f32_e32 v108, s39, v6
 	v_or_b32_e32 v112, s3, v2
 	v_mov_b32_e32 v6, s13
 	v_add_co_u32_e32 v110, vcc, s12, v4
-	v_lshl_add_u32 v2, v2, 6, s1
-	s_lshl_b32 s1, s4, 14
+	v_lshl_add_u32 v2, v2, 6, s0
+	s_lshl_b32 s0, s2, 14
 	v_addc_co_u32_e32 v111, vcc, 0, v6, vcc
-	s_or_b32 s63, s2, 0x80000000
-	s_add_i32 s1, s1, 0
+	s_or_b32 s63, s1, 0x80000000
+	s_add_i32 s3, s0, 0
 	s_add_i32 s65, s29, -1
 	v_lshlrev_b32_e32 v6, 2, v5
 	s_cmp_eq_u32 s37, 0
@@ -2921,54 +3746,54 @@ mla_decode__rows64:
 	v_lshlrev_b32_e32 v7, 4, v1
 	v_lshrrev_b32_e32 v8, 3, v0
 	v_lshrrev_b32_e32 v4, 1, v0
-	s_and_b64 s[2:3], s[24:25], exec
+	s_and_b64 s[0:1], s[24:25], exec
 	v_and_b32_e32 v7, 0x3c0, v7
 	v_add_lshl_u32 v0, v8, v0, 4
 	s_cselect_b32 s66, 0, s65
 	v_and_or_b32 v0, v0, 48, v7
-	s_and_b32 s0, s0, 0x380
-	v_add_u32_e32 v115, s1, v0
-	v_or_b32_e32 v0, s0, v1
-	s_lshl2_add_u32 s0, s0, 0
+	s_and_b32 s1, s41, 0x380
+	v_add_u32_e32 v115, s3, v0
+	v_or_b32_e32 v0, s1, v1
+	s_lshl2_add_u32 s1, s1, 0
 	v_lshrrev_b32_e32 v3, 4, v1
 	v_lshl_add_u32 v116, v0, 2, 0
 	v_lshl_add_u32 v117, v0, 3, 0
 	v_cvt_f32_u32_e32 v0, s9
-	v_lshl_add_u32 v119, v1, 2, s0
+	v_lshl_add_u32 v119, v1, 2, s1
 	v_cvt_f32_u32_e32 v1, s46
-	s_sub_i32 s2, 0, s46
-	v_rcp_iflag_f32_e32 v0, v0
 	v_add_lshl_u32 v4, v3, v4, 4
+	v_rcp_iflag_f32_e32 v0, v0
+	v_mul_i32_i24_e32 v6, -4, v3
 	v_rcp_iflag_f32_e32 v1, v1
-	v_lshlrev_b32_e32 v5, 1, v5
+	s_lshl_b32 s0, s2, 5
 	v_mul_f32_e32 v0, 0x4f7ffffe, v0
 	v_cvt_u32_f32_e32 v0, v0
 	v_mul_f32_e32 v1, 0x4f7ffffe, v1
 	v_cvt_u32_f32_e32 v1, v1
-	v_and_b32_e32 v4, 48, v4
-	v_readfirstlane_b32 s0, v0
-	v_mul_i32_i24_e32 v6, -4, v3
+	v_lshl_add_u32 v118, s2, 9, v117
+	v_or_b32_e32 v3, s2, v3
+	s_sub_i32 s2, 0, s46
+	v_readfirstlane_b32 s1, v0
 	v_mul_lo_u32 v0, s2, v1
 	s_sub_i32 s2, 0, s9
-	s_mul_i32 s2, s2, s0
-	s_lshl_b32 s1, s4, 5
+	v_lshlrev_b32_e32 v5, 1, v5
+	s_mul_i32 s2, s2, s1
 	v_mul_hi_u32 v0, v1, v0
-	v_or_b32_e32 v3, s4, v3
+	v_and_b32_e32 v4, 48, v4
 	v_mov_b32_e32 v7, s23
 	v_add_co_u32_e32 v120, vcc, s22, v5
 	v_add_u32_e32 v124, v1, v0
 	v_mbcnt_lo_u32_b32 v0, -1, 0
 	v_mbcnt_hi_u32_b32 v0, -1, v0
-	s_mul_hi_u32 s2, s0, s2
+	s_mul_hi_u32 s2, s1, s2
 	v_lshlrev_b32_e32 v137, 2, v0
 	s_movk_i32 s50, 0x240
 	s_mov_b32 s53, s31
 	s_mul_hi_i32 s54, s31, 0x9000
 	s_mul_i32 s55, s31, 0x9000
-	v_lshl_add_u32 v118, s4, 9, v117
 	v_addc_co_u32_e32 v121, vcc, 0, v7, vcc
-	s_add_i32 s67, s0, s2
-	v_subrev_u32_e32 v122, s1, v6
+	s_add_i32 s67, s1, s2
+	v_subrev_u32_e32 v122, s0, v6
 	v_cmp_eq_u32_e64 s[0:1], 0, v3
 	v_add_u32_e32 v123, s35, v116
 	v_add_u32_e32 v125, 0x400, v115
@@ -4078,24 +4903,60 @@ amdhsa.kernels:
         .value_kind:     by_value
       - .offset:         112
         .size:           4
-        .value_kind:     by_value
+        .value_kind:     hidden_block_count_x
+      - .offset:         116
+        .size:           4
+        .value_kind:     hidden_block_count_y
+      - .offset:         120
+        .size:           4
+        .value_kind:     hidden_block_count_z
+      - .offset:         124
+        .size:           2
+        .value_kind:     hidden_group_size_x
+      - .offset:         126
+        .size:           2
+        .value_kind:     hidden_group_size_y
+      - .offset:         128
+        .size:           2
+        .value_kind:     hidden_group_size_z
+      - .offset:         130
+        .size:           2
+        .value_kind:     hidden_remainder_x
+      - .offset:         132
+        .size:           2
+        .value_kind:     hidden_remainder_y
+      - .offset:         134
+        .size:           2
+        .value_kind:     hidden_remainder_z
+      - .offset:         152
+        .size:           8
+        .value_kind:     hidden_global_offset_x
+      - .offset:         160
+        .size:           8
+        .value_kind:     hidden_global_offset_y
+      - .offset:         168
+        .size:           8
+        .value_kind:     hidden_global_offset_z
+      - .offset:         176
+        .size:           2
+        .value_kind:     hidden_grid_dims
     .fp64_status: 0
-    .group_segment_fixed_size: 2048
+    .group_segment_fixed_size: 7696
     .kernarg_segment_align: 8
-    .kernarg_segment_size: 116
+    .kernarg_segment_size: 368
     .language: OpenCL C
     .language_version:
       - 2
       - 0
-    .max_flat_workgroup_size: 128
+    .max_flat_workgroup_size: 256
     .name:           mla_decode__combine
     .private_segment_fixed_size: 0
-    .sgpr_count:     38
+    .sgpr_count:     75
     .sgpr_spill_count: 0
     .symbol:         mla_decode__combine.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     63
+    .vgpr_count:     75
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .args:

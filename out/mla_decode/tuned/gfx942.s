@@ -262,111 +262,173 @@ mla_decode__plan:
 	.type	mla_decode__rows16,@function
 mla_decode__rows16:
 	s_load_dwordx4 s[20:23], s[0:1], 0x58
-	s_load_dwordx2 s[34:35], s[0:1], 0x68
-	s_load_dwordx2 s[28:29], s[0:1], 0x30
-	s_load_dwordx4 s[8:11], s[0:1], 0x8
-	s_load_dwordx2 s[30:31], s[0:1], 0x18
-	v_readfirstlane_b32 s37, v0
-	s_mov_b32 s36, 0
+	s_load_dwordx2 s[28:29], s[0:1], 0x68
+	s_load_dwordx2 s[30:31], s[0:1], 0x30
+	s_load_dwordx4 s[24:27], s[0:1], 0x8
+	s_load_dwordx2 s[34:35], s[0:1], 0x18
+	v_readfirstlane_b32 s33, v0
 	s_waitcnt lgkmcnt(0)
 	v_cvt_f32_u32_e32 v1, s23
-	s_sub_i32 s5, 0, s23
+	v_cvt_f32_u32_e32 v2, s29
 	s_ashr_i32 s7, s20, 31
 	s_mov_b32 s6, s20
-	v_rcp_iflag_f32_e32 v2, v1
-	s_lshl_b64 s[6:7], s[6:7], 2
-	v_and_b32_e32 v1, 63, v0
-	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	v_cvt_u32_f32_e32 v2, v2
-	s_nop 0
-	v_readfirstlane_b32 s12, v2
-	v_cvt_f32_u32_e32 v2, s35
-	s_mul_i32 s5, s5, s12
-	s_mul_hi_u32 s5, s12, s5
-	s_add_i32 s12, s12, s5
+	v_rcp_iflag_f32_e32 v1, v1
+	s_sub_i32 s5, 0, s23
 	v_rcp_iflag_f32_e32 v2, v2
-	s_add_u32 s6, s28, s6
-	s_addc_u32 s7, s29, s7
-	s_load_dword s5, s[6:7], 0x0
+	s_lshl_b64 s[8:9], s[6:7], 2
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
 	v_mul_f32_e32 v2, 0x4f7ffffe, v2
 	v_cvt_u32_f32_e32 v2, v2
-	s_sub_i32 s6, 0, s35
-	s_mul_hi_u32 s38, s22, s12
+	v_readfirstlane_b32 s6, v1
+	s_mul_i32 s5, s5, s6
+	s_mul_hi_u32 s5, s6, s5
+	s_add_i32 s12, s6, s5
+	s_add_u32 s8, s30, s8
+	s_addc_u32 s9, s31, s9
+	s_load_dword s5, s[8:9], 0x0
+	v_readfirstlane_b32 s6, v2
+	s_sub_i32 s8, 0, s29
+	s_mul_i32 s8, s8, s6
+	s_mul_hi_u32 s8, s6, s8
 	s_waitcnt lgkmcnt(0)
-	s_add_i32 s5, s35, s5
-	v_readfirstlane_b32 s7, v2
-	s_mul_i32 s6, s6, s7
-	s_mul_hi_u32 s6, s7, s6
+	s_add_i32 s5, s29, s5
 	s_add_i32 s5, s5, -1
-	s_add_i32 s7, s7, s6
-	s_mul_hi_u32 s6, s5, s7
-	s_mul_i32 s7, s6, s35
-	s_sub_i32 s5, s5, s7
-	s_add_i32 s7, s6, 1
-	s_sub_i32 s12, s5, s35
-	s_cmp_ge_u32 s5, s35
-	s_cselect_b32 s6, s7, s6
-	s_cselect_b32 s5, s12, s5
-	s_add_i32 s7, s6, 1
-	s_cmp_ge_u32 s5, s35
-	s_cselect_b32 s5, s7, s6
+	s_add_i32 s6, s6, s8
+	s_mul_hi_u32 s6, s5, s6
+	s_mul_i32 s8, s6, s29
+	s_sub_i32 s5, s5, s8
+	s_add_i32 s8, s6, 1
+	s_sub_i32 s9, s5, s29
+	s_cmp_ge_u32 s5, s29
+	s_cselect_b32 s6, s8, s6
+	s_cselect_b32 s5, s9, s5
+	s_add_i32 s8, s6, 1
+	s_cmp_ge_u32 s5, s29
+	s_cselect_b32 s5, s8, s6
 	s_max_u32 s5, s5, 2
-	s_cmp_lt_i32 s20, 1
-	s_mul_i32 s33, s5, s4
-	s_cbranch_scc1 .LBB1_3
+	s_add_u32 s6, s20, 0x7f
+	v_and_b32_e32 v1, 63, v0
+	s_addc_u32 s7, s7, 0
+	s_lshr_b64 s[10:11], s[6:7], 7
+	v_add_u32_e32 v2, 1, v1
+	v_mad_u64_u32 v[4:5], s[6:7], v2, s10, -1
 	s_add_i32 s6, s20, -1
-	s_mov_b32 s7, 0
-.LBB1_2:
-	v_add_u32_e32 v2, s7, v1
-	v_min_i32_e32 v2, s6, v2
-	v_ashrrev_i32_e32 v3, 31, v2
-	v_lshl_add_u64 v[2:3], v[2:3], 2, s[28:29]
-	global_load_dword v2, v[2:3], off offset:4
-	s_add_i32 s7, s7, 64
+	v_lshl_add_u32 v3, s10, 6, v4
+	v_min_i32_e32 v5, s6, v4
+	v_add_u32_e32 v6, 1, v5
+	v_min_i32_e32 v5, s6, v3
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_add_u32_e32 v8, 1, v5
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[30:31]
+	v_ashrrev_i32_e32 v9, 31, v8
+	v_lshl_add_u64 v[8:9], v[8:9], 2, s[30:31]
+	global_load_dword v5, v[6:7], off
+	global_load_dword v10, v[8:9], off
+	s_mul_i32 s29, s5, s4
+	v_cmp_gt_i32_e64 s[6:7], s20, v3
+	v_cmp_gt_i32_e32 vcc, s20, v4
+	s_mul_hi_u32 s37, s22, s12
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v5
 	s_waitcnt vmcnt(0)
-	v_add_u32_e32 v2, -2, v2
-	v_cmp_ge_i32_e32 vcc, s33, v2
-	s_bcnt1_i32_b64 s12, vcc
-	s_add_i32 s36, s36, s12
-	s_cmp_ge_i32 s7, s20
-	s_cbranch_scc0 .LBB1_2
-.LBB1_3:
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[8:9], s29, v3
+	s_and_b64 s[8:9], vcc, s[8:9]
+	v_cmp_ge_i32_e32 vcc, s29, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[8:9]
+	s_and_b64 s[6:7], s[6:7], vcc
+	v_cmp_ne_u32_e64 s[8:9], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[6:7]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s6, s[8:9]
+	s_bcnt1_i32_b64 s7, vcc
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s36, s6, s10
+	s_add_i32 s6, s10, s36
+	s_add_i32 s6, s6, -1
+	s_min_i32 s10, s6, s20
+	s_cmp_ge_i32 s36, s10
+	s_cbranch_scc1 .LBB1_2
+.LBB1_1:
+	s_sub_i32 s6, s10, s36
+	s_ashr_i32 s7, s6, 31
+	s_add_u32 s6, s6, 0x7f
+	s_addc_u32 s7, s7, 0
+	s_lshr_b64 s[12:13], s[6:7], 7
+	v_mul_lo_u32 v3, v2, s12
+	s_add_i32 s8, s10, -1
+	v_add3_u32 v3, s36, -1, v3
+	v_lshl_add_u32 v8, s12, 6, v3
+	v_min_i32_e32 v4, s8, v3
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_min_i32_e32 v6, s8, v8
+	v_lshl_add_u64 v[4:5], v[4:5], 2, s[30:31]
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[30:31]
+	global_load_dword v9, v[4:5], off offset:4
+	global_load_dword v10, v[6:7], off offset:4
+	v_cmp_gt_i32_e32 vcc, s10, v3
+	v_cmp_gt_i32_e64 s[6:7], s10, v8
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v9
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[8:9], s29, v3
+	s_and_b64 s[8:9], vcc, s[8:9]
+	v_cmp_ge_i32_e32 vcc, s29, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[8:9]
+	s_and_b64 s[6:7], s[6:7], vcc
+	v_cmp_ne_u32_e64 s[8:9], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[6:7]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s6, s[8:9]
+	s_bcnt1_i32_b64 s7, vcc
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s6, s6, s12
+	s_add_i32 s36, s6, s36
+	s_add_i32 s6, s12, s36
+	s_add_i32 s6, s6, -1
+	s_min_i32 s10, s6, s10
+	s_cmp_ge_i32 s36, s10
+	s_cbranch_scc0 .LBB1_1
+.LBB1_2:
 	s_load_dwordx2 s[6:7], s[0:1], 0x0
 	s_cmp_ge_i32 s36, s20
-	s_cbranch_scc1 .LBB1_29
-	s_load_dwordx4 s[24:27], s[0:1], 0x20
+	s_cbranch_scc1 .LBB1_28
+	s_load_dwordx4 s[8:11], s[0:1], 0x20
 	s_load_dwordx8 s[12:19], s[0:1], 0x38
 	v_mov_b32_e32 v3, 0x3fb8aa3b
-	s_mul_i32 s0, s38, s23
+	s_mul_i32 s0, s37, s23
 	s_sub_i32 s0, s22, s0
 	s_waitcnt lgkmcnt(0)
-	v_mul_f32_e32 v3, s24, v3
-	v_mul_f32_e32 v3, s26, v3
-	v_mul_f32_e32 v3, s27, v3
+	v_mul_f32_e32 v3, s8, v3
+	v_mul_f32_e32 v3, s10, v3
+	v_mul_f32_e32 v3, s11, v3
 	v_mul_f32_e32 v68, 4.0, v3
 	v_lshlrev_b32_e32 v3, 4, v0
 	v_mov_b32_e32 v71, 0
 	v_lshrrev_b32_e32 v5, 4, v1
-	s_bfe_u32 s37, s37, 0x20006
+	s_bfe_u32 s56, s33, 0x20006
 	v_and_b32_e32 v2, 48, v0
-	s_add_i32 s1, s38, 1
-	s_sub_i32 s35, s0, s23
+	s_add_i32 s1, s37, 1
+	s_sub_i32 s33, s0, s23
 	v_and_b32_e32 v70, 48, v3
 	v_mov_b32_e32 v3, v71
-	v_lshl_or_b32 v6, s37, 7, v2
+	v_lshl_or_b32 v6, s56, 7, v2
 	s_cmp_ge_u32 s0, s23
 	v_lshl_add_u64 v[72:73], s[6:7], 0, v[2:3]
 	v_lshrrev_b32_e32 v2, 3, v0
 	v_bfe_u32 v9, v0, 2, 2
 	v_lshlrev_b32_e32 v11, 5, v5
 	v_and_b32_e32 v4, 15, v0
-	s_cselect_b32 s1, s1, s38
+	s_cselect_b32 s1, s1, s37
 	v_add_lshl_u32 v2, v2, v0, 4
 	v_lshrrev_b32_e32 v7, 1, v0
 	v_lshl_add_u32 v11, v9, 4, v11
 	v_lshlrev_b32_e32 v0, 2, v0
-	s_cselect_b32 s0, s35, s0
-	s_add_i32 s35, s1, 1
+	s_cselect_b32 s0, s33, s0
+	s_add_i32 s33, s1, 1
 	v_lshrrev_b32_e32 v120, 2, v1
 	v_lshl_add_u32 v122, v1, 2, 0
 	v_lshlrev_b32_e32 v1, 2, v5
@@ -376,58 +438,57 @@ mla_decode__rows16:
 	s_cmp_ge_u32 s0, s23
 	v_or3_b32 v10, v11, v10, v0
 	v_or_b32_e32 v11, 2, v1
-	s_cselect_b32 s35, s35, s1
-	s_add_i32 s0, s4, 1
-	s_lshl_b32 s39, s34, 6
-	s_ashr_i32 s40, s3, 31
+	s_cselect_b32 s33, s33, s1
+	s_add_i32 s39, s29, s5
+	s_lshl_b32 s40, s28, 6
+	s_ashr_i32 s41, s3, 31
 	s_mul_i32 s1, s3, 0x240
 	v_lshlrev_b32_e32 v12, 6, v11
 	v_lshrrev_b32_e32 v11, 1, v11
-	s_mul_i32 s26, s5, s0
 	s_mul_hi_i32 s0, s3, 0x240
-	s_add_u32 s42, s8, s1
+	s_add_u32 s43, s24, s1
 	v_add_lshl_u32 v11, v11, v9, 4
-	s_addc_u32 s43, s9, s0
-	s_lshl_b32 s0, s37, 10
+	s_addc_u32 s44, s25, s0
+	s_lshl_b32 s0, s56, 10
 	v_and_b32_e32 v11, 48, v11
 	v_or_b32_e32 v1, 3, v1
 	s_add_i32 s0, s0, 0
 	v_or3_b32 v11, v11, v12, v0
 	v_lshlrev_b32_e32 v12, 6, v1
 	v_lshrrev_b32_e32 v1, 1, v1
-	s_mul_i32 s38, s35, s21
-	s_lshl_b32 s47, s37, 4
+	s_mul_i32 s38, s33, s21
+	s_lshl_b32 s48, s56, 4
 	v_lshl_or_b32 v121, s2, 4, v4
 	v_lshl_add_u32 v3, v120, 6, s0
 	v_lshl_add_u32 v4, v4, 6, s0
-	s_lshl_b32 s0, s37, 13
+	s_lshl_b32 s0, s56, 13
 	v_add_lshl_u32 v1, v1, v9, 4
-	s_or_b32 s48, s47, 64
-	s_add_i32 s49, s38, -1
-	s_ashr_i32 s50, s21, 31
-	s_mov_b32 s51, s21
-	s_ashr_i32 s52, s22, 31
+	s_or_b32 s49, s48, 64
+	s_add_i32 s50, s38, -1
+	s_ashr_i32 s51, s21, 31
+	s_mov_b32 s52, s21
+	s_ashr_i32 s53, s22, 31
 	s_add_i32 s6, s0, 0
 	s_add_i32 s21, s21, -1
 	v_and_b32_e32 v1, 48, v1
-	s_cmp_eq_u32 s25, 0
+	s_cmp_eq_u32 s9, 0
 	v_or3_b32 v9, v1, v12, v0
 	v_cvt_f32_u32_e32 v12, s5
 	s_cselect_b64 s[24:25], -1, 0
 	s_and_b64 s[0:1], s[24:25], exec
 	v_lshlrev_b32_e32 v0, 2, v6
 	v_mov_b32_e32 v1, v71
-	s_cselect_b32 s53, 0, s21
-	s_lshl_b32 s0, s37, 8
+	s_cselect_b32 s54, 0, s21
+	s_lshl_b32 s0, s56, 8
 	v_lshl_add_u64 v[76:77], s[16:17], 0, v[0:1]
-	v_or_b32_e32 v0, s37, v5
+	v_or_b32_e32 v0, s56, v5
 	v_add_lshl_u32 v7, v5, v7, 4
 	v_mul_i32_i24_e32 v8, -4, v5
 	v_add_u32_e32 v123, s0, v122
 	v_cmp_eq_u32_e64 s[0:1], 0, v0
 	v_rcp_iflag_f32_e32 v5, v12
 	v_lshlrev_b32_e32 v0, 1, v6
-	v_cvt_f32_u32_e32 v6, s35
+	v_cvt_f32_u32_e32 v6, s33
 	v_lshl_add_u64 v[78:79], s[14:15], 0, v[0:1]
 	v_mul_f32_e32 v5, 0x4f7ffffe, v5
 	v_cvt_u32_f32_e32 v5, v5
@@ -439,8 +500,8 @@ mla_decode__rows16:
 	v_cvt_u32_f32_e32 v0, v0
 	s_mul_i32 s2, s2, s7
 	s_mul_hi_u32 s2, s7, s2
-	s_add_i32 s54, s7, s2
-	s_sub_i32 s2, 0, s35
+	s_add_i32 s16, s7, s2
+	s_sub_i32 s2, 0, s33
 	v_mul_lo_u32 v1, s2, v0
 	v_mul_hi_u32 v1, v0, v1
 	v_add_u32_e32 v125, v0, v1
@@ -448,23 +509,23 @@ mla_decode__rows16:
 	v_mbcnt_lo_u32_b32 v0, -1, 0
 	v_mbcnt_hi_u32_b32 v0, -1, v0
 	v_lshlrev_b32_e32 v0, 2, v0
-	s_movk_i32 s41, 0x240
-	s_mov_b32 s44, s23
-	s_mul_hi_i32 s45, s23, 0x9000
-	s_mul_i32 s46, s23, 0x9000
+	s_movk_i32 s42, 0x240
+	s_mov_b32 s45, s23
+	s_mul_hi_i32 s46, s23, 0x9000
+	s_mul_i32 s47, s23, 0x9000
 	s_mulk_i32 s23, 0x240
 	v_mov_b32_e32 v74, v68
 	v_mov_b32_e32 v75, v68
-	v_add_f32_e64 v124, s27, s27
-	s_ashr_i32 s27, s38, 31
-	v_subrev_u32_e32 v126, s47, v8
+	v_add_f32_e64 v124, s11, s11
+	s_ashr_i32 s55, s38, 31
+	v_subrev_u32_e32 v126, s48, v8
 	v_add_u32_e32 v127, v3, v2
 	v_add_u32_e32 v128, v4, v7
 	s_mov_b32 s2, 0x43000000
 	v_add_u32_e32 v129, s6, v10
 	v_add_u32_e32 v130, s6, v11
 	v_add_u32_e32 v131, s6, v9
-	s_mov_b32 s55, 0x5010400
+	s_mov_b32 s17, 0x5010400
 	s_mov_b32 s56, 0x5040100
 	s_mov_b32 s57, 0x7060302
 	s_mov_b32 s58, 0x7030602
@@ -477,51 +538,51 @@ mla_decode__rows16:
 	v_not_b32_e32 v135, 63
 	v_mov_b32_e32 v136, 0x7fc00000
 	v_mov_b32_e32 v137, 0x7f800000
-	s_branch .LBB1_7
-.LBB1_5:
-	s_or_b64 exec, exec, s[16:17]
+	s_branch .LBB1_6
+.LBB1_4:
+	s_or_b64 exec, exec, s[14:15]
 	s_add_i32 s36, s36, 1
 	s_cmp_ge_i32 s36, s20
-	s_cselect_b64 s[14:15], -1, 0
+	s_cselect_b64 s[10:11], -1, 0
+.LBB1_5:
+	s_and_b64 vcc, exec, s[10:11]
+	s_cbranch_vccnz .LBB1_28
 .LBB1_6:
-	s_and_b64 vcc, exec, s[14:15]
-	s_cbranch_vccnz .LBB1_29
-.LBB1_7:
 	s_ashr_i32 s37, s36, 31
 	s_lshl_b64 s[8:9], s[36:37], 2
-	s_add_u32 s6, s28, s8
-	s_addc_u32 s7, s29, s9
+	s_add_u32 s6, s30, s8
+	s_addc_u32 s7, s31, s9
 	s_load_dword s37, s[6:7], 0x0
-	s_mov_b64 s[14:15], -1
+	s_mov_b64 s[10:11], -1
 	s_waitcnt lgkmcnt(0)
-	s_cmp_ge_i32 s37, s26
-	s_cbranch_scc1 .LBB1_6
-	s_add_u32 s8, s30, s8
-	s_addc_u32 s9, s31, s9
+	s_cmp_ge_i32 s37, s39
+	s_cbranch_scc1 .LBB1_5
+	s_add_u32 s8, s34, s8
+	s_addc_u32 s9, s35, s9
 	s_load_dword s6, s[6:7], 0x4
 	s_nop 0
 	s_load_dword s7, s[8:9], 0x0
-	s_sub_i32 s62, s33, s37
+	s_sub_i32 s62, s29, s37
 	s_add_i32 s8, s62, s5
 	s_waitcnt lgkmcnt(0)
 	s_add_i32 s6, s6, -2
-	s_min_i32 s7, s39, s7
+	s_min_i32 s7, s40, s7
 	s_max_i32 s63, s7, 0
 	s_lshl_b32 s7, s8, 6
 	s_min_i32 s8, s7, s63
-	s_cmp_le_i32 s6, s26
-	s_cselect_b64 s[14:15], -1, 0
-	s_and_b64 s[6:7], s[14:15], exec
+	s_cmp_le_i32 s6, s39
+	s_cselect_b64 s[10:11], -1, 0
+	s_and_b64 s[6:7], s[10:11], exec
 	s_cselect_b32 s64, s63, s8
 	s_max_i32 s6, s62, 0
 	s_lshl_b32 s68, s6, 6
 	s_cmp_lt_i32 s68, s64
-	s_cbranch_scc1 .LBB1_10
+	s_cbranch_scc1 .LBB1_9
 	s_mov_b64 s[6:7], 0
-	s_branch .LBB1_11
-.LBB1_10:
+	s_branch .LBB1_10
+.LBB1_9:
 	s_mov_b64 s[6:7], -1
-.LBB1_11:
+.LBB1_10:
 	s_andn2_b64 vcc, exec, s[6:7]
 	v_mov_b32_e32 v2, 0
 	v_mov_b32_e32 v38, 0
@@ -557,38 +618,38 @@ mla_decode__rows16:
 	v_mov_b32_e32 v49, 0
 	v_mov_b32_e32 v116, 0
 	v_mov_b32_e32 v69, 0xff7fc99e
-	s_cbranch_vccnz .LBB1_21
-	s_mul_hi_i32 s7, s36, s34
-	s_mul_i32 s6, s36, s34
+	s_cbranch_vccnz .LBB1_20
+	s_mul_hi_i32 s7, s36, s28
+	s_mul_i32 s6, s36, s28
 	s_lshl_b64 s[6:7], s[6:7], 2
-	s_add_u32 s6, s10, s6
-	s_addc_u32 s7, s11, s7
+	s_add_u32 s6, s26, s6
+	s_addc_u32 s7, s27, s7
 	s_add_i32 s65, s64, -1
-	s_or_b32 s8, s68, s47
+	s_or_b32 s8, s68, s48
 	s_and_b32 s66, s65, -16
-	s_min_i32 s16, s66, s8
-	s_lshr_b32 s8, s16, 4
+	s_min_i32 s14, s66, s8
+	s_lshr_b32 s8, s14, 4
 	s_and_b32 s8, s8, 0xffffffc
 	s_load_dword s8, s[6:7], s8 offset:0x0
 	v_mov_b32_e32 v36, v121
 	s_waitcnt lgkmcnt(0)
-	s_mul_i32 s9, s45, s8
-	s_mul_hi_u32 s17, s46, s8
-	s_add_i32 s17, s17, s9
-	s_mul_i32 s8, s46, s8
-	s_add_u32 s8, s42, s8
-	s_addc_u32 s9, s43, s17
-	s_and_b32 s17, s16, 48
-	s_mul_hi_i32 s67, s17, s23
-	s_mul_i32 s17, s17, s23
-	s_add_u32 s8, s8, s17
+	s_mul_i32 s9, s46, s8
+	s_mul_hi_u32 s15, s47, s8
+	s_add_i32 s15, s15, s9
+	s_mul_i32 s8, s47, s8
+	s_add_u32 s8, s43, s8
+	s_addc_u32 s9, s44, s15
+	s_and_b32 s15, s14, 48
+	s_mul_hi_i32 s67, s15, s23
+	s_mul_i32 s15, s15, s23
+	s_add_u32 s8, s8, s15
 	s_addc_u32 s9, s9, s67
-	s_sub_i32 s16, s65, s16
-	v_min3_i32 v0, s16, v120, 15
+	s_sub_i32 s14, s65, s14
+	v_min3_i32 v0, s14, v120, 15
 	v_mul_lo_u32 v0, v0, s23
 	v_ashrrev_i32_e32 v1, 31, v0
 	v_lshl_add_u64 v[0:1], s[8:9], 0, v[0:1]
-	s_add_i32 s8, s68, s48
+	s_add_i32 s8, s68, s49
 	s_min_i32 s8, s66, s8
 	s_lshr_b32 s8, s8, 4
 	v_lshl_add_u64 v[32:33], v[0:1], 0, v[70:71]
@@ -607,33 +668,33 @@ mla_decode__rows16:
 	;;#ASMSTART
 	;;#ASMEND
 	s_nop 0
-	v_min_i32_e32 v36, s49, v36
+	v_min_i32_e32 v36, s50, v36
 	v_mul_hi_u32 v37, v36, v125
-	v_mul_lo_u32 v38, v37, s35
+	v_mul_lo_u32 v38, v37, s33
 	v_sub_u32_e32 v38, v36, v38
 	v_add_u32_e32 v39, 1, v37
-	v_cmp_le_u32_e32 vcc, s35, v38
+	v_cmp_le_u32_e32 vcc, s33, v38
 	s_nop 1
 	v_cndmask_b32_e32 v37, v37, v39, vcc
-	v_subrev_u32_e32 v39, s35, v38
+	v_subrev_u32_e32 v39, s33, v38
 	v_cndmask_b32_e32 v38, v38, v39, vcc
 	v_add_u32_e32 v39, 1, v37
-	v_cmp_le_u32_e32 vcc, s35, v38
+	v_cmp_le_u32_e32 vcc, s33, v38
 	s_nop 1
 	v_cndmask_b32_e32 v38, v37, v39, vcc
 	v_sub_u32_e32 v37, s3, v38
-	v_mad_u64_u32 v[36:37], s[8:9], v37, s35, v[36:37]
+	v_mad_u64_u32 v[36:37], s[8:9], v37, s33, v[36:37]
 	v_ashrrev_i32_e32 v39, 31, v38
-	v_mov_b32_e32 v37, s51
+	v_mov_b32_e32 v37, s52
 	v_mad_i64_i32 v[38:39], s[8:9], s36, v37, v[38:39]
 	v_ashrrev_i32_e32 v37, 31, v36
 	v_mad_u64_u32 v[36:37], s[8:9], v38, s22, v[36:37]
-	v_mul_lo_u32 v38, v38, s52
+	v_mul_lo_u32 v38, v38, s53
 	v_mul_lo_u32 v39, v39, s22
-	v_mad_u64_u32 v[60:61], s[8:9], v36, s41, v[72:73]
+	v_mad_u64_u32 v[60:61], s[8:9], v36, s42, v[72:73]
 	v_add3_u32 v37, v39, v37, v38
 	v_mov_b32_e32 v36, v61
-	v_mad_u64_u32 v[36:37], s[8:9], v37, s41, v[36:37]
+	v_mad_u64_u32 v[36:37], s[8:9], v37, s42, v[36:37]
 	v_mov_b32_e32 v61, v36
 	global_load_dwordx4 v[36:39], v[60:61], off
 	global_load_dwordx4 v[40:43], v[60:61], off offset:64
@@ -643,7 +704,7 @@ mla_decode__rows16:
 	global_load_dwordx4 v[56:59], v[60:61], off offset:320
 	global_load_dwordx4 v[62:65], v[60:61], off offset:384
 	global_load_dwordx4 v[80:83], v[60:61], off offset:448
-	s_sub_i32 s8, s63, s53
+	s_sub_i32 s8, s63, s54
 	s_min_i32 s69, s8, s64
 	s_waitcnt vmcnt(7)
 	v_and_b32_e32 v66, 0x7f7f7f7f, v38
@@ -1051,8 +1112,8 @@ mla_decode__rows16:
 	v_mov_b32_e32 v141, 0xff7fc99e
 	v_mov_b32_e32 v140, 0
 	v_mov_b32_e32 v139, 0xff7fc99e
-	s_branch .LBB1_14
-.LBB1_13:
+	s_branch .LBB1_13
+.LBB1_12:
 	s_nop 3
 	v_max_f32_e32 v69, v117, v117
 	v_max_f32_e32 v142, v116, v116
@@ -1127,9 +1188,9 @@ mla_decode__rows16:
 	ds_read2st64_b32 v[140:141], v130 offset1:4
 	ds_read2st64_b32 v[142:143], v131 offset1:4
 	s_waitcnt lgkmcnt(2)
-	v_perm_b32 v117, v119, v118, s55
+	v_perm_b32 v117, v119, v118, s17
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v145, v142, v140, s55
+	v_perm_b32 v145, v142, v140, s17
 	v_perm_b32 v144, v145, v117, s56
 	v_perm_b32 v146, v145, v117, s57
 	v_perm_b32 v117, v119, v118, s58
@@ -1138,10 +1199,10 @@ mla_decode__rows16:
 	v_perm_b32 v140, v119, v117, s57
 	v_add_u32_e32 v117, 0x400, v129
 	ds_read2_b32 v[148:149], v117 offset1:16
-	v_perm_b32 v119, v143, v141, s55
+	v_perm_b32 v119, v143, v141, s17
 	v_perm_b32 v141, v143, v141, s58
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v117, v149, v148, s55
+	v_perm_b32 v117, v149, v148, s17
 	v_perm_b32 v145, v119, v117, s56
 	v_perm_b32 v147, v119, v117, s57
 	v_perm_b32 v117, v149, v148, s58
@@ -1153,9 +1214,9 @@ mla_decode__rows16:
 	ds_read2st64_b32 v[150:151], v131 offset0:8 offset1:12
 	v_mfma_f32_16x16x32_fp8_fp8 v[40:43], v[118:119], v[158:159], v[40:43]
 	s_waitcnt lgkmcnt(2)
-	v_perm_b32 v117, v143, v142, s55
+	v_perm_b32 v117, v143, v142, s17
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v153, v150, v148, s55
+	v_perm_b32 v153, v150, v148, s17
 	v_perm_b32 v152, v153, v117, s56
 	v_perm_b32 v154, v153, v117, s57
 	v_perm_b32 v117, v143, v142, s58
@@ -1164,11 +1225,11 @@ mla_decode__rows16:
 	v_perm_b32 v148, v143, v117, s57
 	v_add_u32_e32 v117, 0xc00, v129
 	ds_read2_b32 v[156:157], v117 offset1:16
-	v_perm_b32 v143, v151, v149, s55
+	v_perm_b32 v143, v151, v149, s17
 	v_perm_b32 v149, v151, v149, s58
 	v_mfma_f32_16x16x32_fp8_fp8 v[56:59], v[140:141], v[158:159], v[56:59]
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v117, v157, v156, s55
+	v_perm_b32 v117, v157, v156, s17
 	v_perm_b32 v153, v143, v117, s56
 	v_perm_b32 v155, v143, v117, s57
 	v_perm_b32 v117, v157, v156, s58
@@ -1180,10 +1241,10 @@ mla_decode__rows16:
 	ds_read2st64_b32 v[140:141], v130 offset0:16 offset1:20
 	ds_read2st64_b32 v[142:143], v131 offset0:16 offset1:20
 	s_waitcnt lgkmcnt(2)
-	v_perm_b32 v117, v119, v118, s55
+	v_perm_b32 v117, v119, v118, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[36:39], v[144:145], v[158:159], v[36:39]
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v145, v142, v140, s55
+	v_perm_b32 v145, v142, v140, s17
 	v_perm_b32 v144, v145, v117, s56
 	v_mfma_f32_16x16x32_fp8_fp8 v[52:55], v[146:147], v[158:159], v[52:55]
 	v_perm_b32 v146, v145, v117, s57
@@ -1194,11 +1255,11 @@ mla_decode__rows16:
 	v_add_u32_e32 v117, 0x1400, v129
 	v_mfma_f32_16x16x32_fp8_fp8 v[56:59], v[148:149], v[160:161], v[56:59]
 	ds_read2_b32 v[148:149], v117 offset1:16
-	v_perm_b32 v119, v143, v141, s55
+	v_perm_b32 v119, v143, v141, s17
 	v_perm_b32 v141, v143, v141, s58
 	v_mfma_f32_16x16x32_fp8_fp8 v[36:39], v[152:153], v[160:161], v[36:39]
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v117, v149, v148, s55
+	v_perm_b32 v117, v149, v148, s17
 	v_perm_b32 v145, v119, v117, s56
 	v_perm_b32 v147, v119, v117, s57
 	v_perm_b32 v117, v149, v148, s58
@@ -1210,9 +1271,9 @@ mla_decode__rows16:
 	ds_read2st64_b32 v[150:151], v131 offset0:24 offset1:28
 	v_mfma_f32_16x16x32_fp8_fp8 v[52:55], v[154:155], v[160:161], v[52:55]
 	s_waitcnt lgkmcnt(2)
-	v_perm_b32 v117, v143, v142, s55
+	v_perm_b32 v117, v143, v142, s17
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v153, v150, v148, s55
+	v_perm_b32 v153, v150, v148, s17
 	v_perm_b32 v152, v153, v117, s56
 	v_perm_b32 v154, v153, v117, s57
 	v_perm_b32 v117, v143, v142, s58
@@ -1221,11 +1282,11 @@ mla_decode__rows16:
 	v_perm_b32 v148, v143, v117, s57
 	v_add_u32_e32 v117, 0x1c00, v129
 	ds_read2_b32 v[156:157], v117 offset1:16
-	v_perm_b32 v143, v151, v149, s55
+	v_perm_b32 v143, v151, v149, s17
 	v_perm_b32 v149, v151, v149, s58
 	v_mfma_f32_16x16x32_fp8_fp8 v[44:47], v[144:145], v[158:159], v[44:47]
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v117, v157, v156, s55
+	v_perm_b32 v117, v157, v156, s17
 	v_perm_b32 v153, v143, v117, s56
 	v_perm_b32 v155, v143, v117, s57
 	v_perm_b32 v117, v157, v156, s58
@@ -1240,8 +1301,8 @@ mla_decode__rows16:
 	v_mfma_f32_16x16x32_fp8_fp8 v[60:63], v[154:155], v[160:161], v[60:63]
 	v_mfma_f32_16x16x32_fp8_fp8 v[48:51], v[142:143], v[160:161], v[48:51]
 	v_mfma_f32_16x16x32_fp8_fp8 v[64:67], v[148:149], v[160:161], v[64:67]
-	s_cbranch_vccz .LBB1_20
-.LBB1_14:
+	s_cbranch_vccz .LBB1_19
+.LBB1_13:
 	s_waitcnt vmcnt(8)
 	v_and_b32_e32 v69, 0x7f7f7f7f, v3
 	v_and_b32_e32 v116, 0x7f7f7f7f, v2
@@ -1625,35 +1686,35 @@ mla_decode__rows16:
 	v_or_b32_e32 v116, v149, v145
 	s_cselect_b64 s[8:9], -1, 0
 	s_cmp_lt_i32 s70, s64
-	s_mov_b64 s[16:17], -1
+	s_mov_b64 s[14:15], -1
 	ds_write_b128 v127, v[116:119] offset:32768
 	s_waitcnt lgkmcnt(0)
 	s_barrier
-	s_cbranch_scc1 .LBB1_16
-	s_add_i32 s71, s47, s68
-	s_mov_b64 s[16:17], 0
-.LBB1_16:
-	s_andn2_b64 vcc, exec, s[16:17]
-	s_cbranch_vccnz .LBB1_18
-	s_mul_i32 s16, s45, s67
-	s_mul_hi_u32 s17, s46, s67
-	s_add_i32 s17, s17, s16
-	s_mul_i32 s16, s46, s67
-	s_add_u32 s16, s42, s16
-	s_addc_u32 s17, s43, s17
-	s_add_i32 s71, s47, s68
+	s_cbranch_scc1 .LBB1_15
+	s_add_i32 s71, s48, s68
+	s_mov_b64 s[14:15], 0
+.LBB1_15:
+	s_andn2_b64 vcc, exec, s[14:15]
+	s_cbranch_vccnz .LBB1_17
+	s_mul_i32 s14, s46, s67
+	s_mul_hi_u32 s15, s47, s67
+	s_add_i32 s15, s15, s14
+	s_mul_i32 s14, s47, s67
+	s_add_u32 s14, s43, s14
+	s_addc_u32 s15, s44, s15
+	s_add_i32 s71, s48, s68
 	s_add_i32 s67, s71, 64
 	s_min_i32 s67, s66, s67
 	s_and_b32 s68, s67, 48
 	s_mul_hi_i32 s72, s68, s23
 	s_mul_i32 s68, s68, s23
-	s_add_u32 s16, s16, s68
-	s_addc_u32 s17, s17, s72
+	s_add_u32 s14, s14, s68
+	s_addc_u32 s15, s15, s72
 	s_sub_i32 s67, s65, s67
 	v_min3_i32 v0, s67, v120, 15
 	v_mul_lo_u32 v0, v0, s23
 	v_ashrrev_i32_e32 v1, 31, v0
-	v_lshl_add_u64 v[0:1], s[16:17], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[14:15], 0, v[0:1]
 	v_lshl_add_u64 v[32:33], v[0:1], 0, v[70:71]
 	global_load_dwordx4 v[0:3], v[32:33], off
 	global_load_dwordx4 v[4:7], v[32:33], off offset:64
@@ -1665,16 +1726,16 @@ mla_decode__rows16:
 	global_load_dwordx4 v[28:31], v[32:33], off offset:448
 	s_nop 0
 	global_load_dwordx4 v[32:35], v[32:33], off offset:512
-.LBB1_18:
+.LBB1_17:
 	ds_read_b128 v[142:145], v128
 	ds_read_b128 v[146:149], v128 offset:32768
-	s_add_i32 s16, s71, 0x80
-	s_min_i32 s16, s66, s16
-	s_lshr_b32 s16, s16, 4
+	s_add_i32 s14, s71, 0x80
+	s_min_i32 s14, s66, s14
+	s_lshr_b32 s14, s14, 4
 	s_waitcnt lgkmcnt(1)
 	v_mfma_f32_16x16x32_fp8_fp8 v[116:119], v[142:143], v[82:83], 0
-	s_and_b32 s16, s16, 0xffffffc
-	s_load_dword s67, s[6:7], s16 offset:0x0
+	s_and_b32 s14, s14, 0xffffffc
+	s_load_dword s67, s[6:7], s14 offset:0x0
 	v_mov_b32_e32 v69, v68
 	v_mfma_f32_16x16x32_fp8_fp8 v[116:119], v[144:145], v[80:81], v[116:119]
 	ds_read_b128 v[142:145], v128 offset:4096
@@ -1710,23 +1771,23 @@ mla_decode__rows16:
 	s_nop 6
 	v_pk_mul_f32 v[118:119], v[68:69], v[118:119]
 	v_pk_mul_f32 v[116:117], v[74:75], v[116:117]
-	s_cbranch_scc1 .LBB1_13
+	s_cbranch_scc1 .LBB1_12
 	v_mov_b32_e32 v69, v121
 	;;#ASMSTART
 	;;#ASMEND
 	s_nop 0
-	v_min_i32_e32 v69, s49, v69
+	v_min_i32_e32 v69, s50, v69
 	v_mul_hi_u32 v142, v69, v125
-	v_mul_lo_u32 v143, v142, s35
+	v_mul_lo_u32 v143, v142, s33
 	v_sub_u32_e32 v69, v69, v143
 	v_add_u32_e32 v144, 1, v142
-	v_cmp_le_u32_e32 vcc, s35, v69
-	v_subrev_u32_e32 v143, s35, v69
+	v_cmp_le_u32_e32 vcc, s33, v69
+	v_subrev_u32_e32 v143, s33, v69
 	s_nop 0
 	v_cndmask_b32_e32 v142, v142, v144, vcc
 	v_cndmask_b32_e32 v69, v69, v143, vcc
 	v_add_u32_e32 v143, 1, v142
-	v_cmp_le_u32_e32 vcc, s35, v69
+	v_cmp_le_u32_e32 vcc, s33, v69
 	s_nop 1
 	v_cndmask_b32_e32 v69, v142, v143, vcc
 	v_subrev_u32_e32 v69, s21, v69
@@ -1746,8 +1807,8 @@ mla_decode__rows16:
 	v_cmp_lt_i32_e32 vcc, 0, v69
 	s_nop 1
 	v_cndmask_b32_e32 v116, v134, v116, vcc
-	s_branch .LBB1_13
-.LBB1_20:
+	s_branch .LBB1_12
+.LBB1_19:
 	s_waitcnt vmcnt(8)
 	v_mov_b32_e32 v2, v39
 	v_mov_b32_e32 v0, v37
@@ -1775,7 +1836,7 @@ mla_decode__rows16:
 	v_mov_b32_e32 v51, v66
 	v_mov_b32_e32 v13, v65
 	v_mov_b32_e32 v49, v64
-.LBB1_21:
+.LBB1_20:
 	s_waitcnt vmcnt(4)
 	ds_swizzle_b32 v16, v116 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
@@ -1795,8 +1856,8 @@ mla_decode__rows16:
 	;;#ASMEND
 	s_nop 0
 	v_cmp_gt_i32_e32 vcc, s38, v34
-	s_and_saveexec_b64 s[16:17], vcc
-	s_cbranch_execz .LBB1_5
+	s_and_saveexec_b64 s[14:15], vcc
+	s_cbranch_execz .LBB1_4
 	s_waitcnt lgkmcnt(1)
 	v_add_f32_e32 v18, v18, v19
 	s_waitcnt lgkmcnt(0)
@@ -1836,8 +1897,8 @@ mla_decode__rows16:
 	v_rcp_f32_e32 v17, v16
 	s_cmp_gt_i32 s62, 0
 	s_cselect_b64 s[6:7], -1, 0
-	s_xor_b64 s[14:15], s[14:15], -1
-	s_or_b64 s[14:15], s[6:7], s[14:15]
+	s_xor_b64 s[10:11], s[10:11], -1
+	s_or_b64 s[10:11], s[6:7], s[10:11]
 	v_mul_f32_e32 v17, v124, v17
 	v_cmp_eq_f32_e64 s[6:7], 0, v16
 	v_fmac_f32_e32 v52, 0x3f317218, v69
@@ -1859,31 +1920,31 @@ mla_decode__rows16:
 	v_pk_mul_f32 v[12:13], v[8:9], v[32:33] op_sel_hi:[1,0]
 	v_pk_mul_f32 v[10:11], v[48:49], v[32:33] op_sel_hi:[1,0]
 	v_pk_mul_f32 v[8:9], v[44:45], v[32:33] op_sel_hi:[1,0]
-	s_and_b64 vcc, exec, s[14:15]
-	s_cbranch_vccz .LBB1_26
-	s_mul_hi_u32 s8, s37, s54
+	s_and_b64 vcc, exec, s[10:11]
+	s_cbranch_vccz .LBB1_25
+	s_mul_hi_u32 s8, s37, s16
 	s_mul_i32 s9, s8, s5
 	s_sub_i32 s9, s37, s9
-	s_add_i32 s14, s8, 1
-	s_sub_i32 s15, s9, s5
+	s_add_i32 s10, s8, 1
+	s_sub_i32 s11, s9, s5
 	s_cmp_ge_u32 s9, s5
-	s_cselect_b32 s8, s14, s8
-	s_cselect_b32 s9, s15, s9
-	s_add_i32 s14, s8, 1
+	s_cselect_b32 s8, s10, s8
+	s_cselect_b32 s9, s11, s9
+	s_add_i32 s10, s8, 1
 	s_cmp_ge_u32 s9, s5
-	s_cselect_b32 s8, s14, s8
+	s_cselect_b32 s8, s10, s8
 	s_add_i32 s8, s8, s4
-	s_mul_hi_i32 s9, s8, s44
-	s_mul_i32 s8, s8, s44
+	s_mul_hi_i32 s9, s8, s45
+	s_mul_i32 s8, s8, s45
 	s_add_u32 s8, s8, s3
-	s_addc_u32 s9, s9, s40
+	s_addc_u32 s9, s9, s41
 	v_ashrrev_i32_e32 v35, 31, v34
 	s_mul_i32 s9, s9, s38
-	s_mul_i32 s14, s8, s27
+	s_mul_i32 s10, s8, s55
 	v_mov_b32_e32 v32, s38
-	s_add_i32 s14, s14, s9
+	s_add_i32 s10, s10, s9
 	v_mad_u64_u32 v[32:33], s[8:9], s8, v32, v[34:35]
-	v_add_u32_e32 v33, s14, v33
+	v_add_u32_e32 v33, s10, v33
 	v_lshlrev_b64 v[36:37], 11, v[32:33]
 	v_lshl_add_u64 v[36:37], v[76:77], 0, v[36:37]
 	global_store_dwordx4 v[36:37], v[20:23], off offset:48
@@ -1895,36 +1956,36 @@ mla_decode__rows16:
 	global_store_dwordx4 v[36:37], v[12:15], off offset:272
 	global_store_dwordx4 v[36:37], v[8:11], off offset:256
 	s_and_saveexec_b64 s[8:9], s[0:1]
-	s_cbranch_execz .LBB1_25
+	s_cbranch_execz .LBB1_24
 	v_lshl_add_u64 v[32:33], v[32:33], 2, s[18:19]
 	global_store_dword v[32:33], v52, off
-.LBB1_25:
+.LBB1_24:
 	s_or_b64 exec, exec, s[8:9]
 	s_mov_b64 s[8:9], 0
-.LBB1_26:
+.LBB1_25:
 	s_andn2_b64 vcc, exec, s[8:9]
-	s_cbranch_vccnz .LBB1_5
+	s_cbranch_vccnz .LBB1_4
 	v_mul_hi_u32 v32, v34, v125
-	v_mul_lo_u32 v33, v32, s35
+	v_mul_lo_u32 v33, v32, s33
 	v_sub_u32_e32 v33, v34, v33
 	v_add_u32_e32 v35, 1, v32
-	v_cmp_le_u32_e32 vcc, s35, v33
+	v_cmp_le_u32_e32 vcc, s33, v33
 	s_nop 1
 	v_cndmask_b32_e32 v32, v32, v35, vcc
-	v_subrev_u32_e32 v35, s35, v33
+	v_subrev_u32_e32 v35, s33, v33
 	v_cndmask_b32_e32 v33, v33, v35, vcc
 	v_add_u32_e32 v35, 1, v32
-	v_cmp_le_u32_e32 vcc, s35, v33
+	v_cmp_le_u32_e32 vcc, s33, v33
 	s_nop 1
 	v_cndmask_b32_e32 v32, v32, v35, vcc
 	v_sub_u32_e32 v33, s3, v32
-	v_mad_u64_u32 v[34:35], s[8:9], v33, s35, v[34:35]
+	v_mad_u64_u32 v[34:35], s[8:9], v33, s33, v[34:35]
 	v_ashrrev_i32_e32 v33, 31, v32
-	v_mov_b32_e32 v35, s51
+	v_mov_b32_e32 v35, s52
 	v_mad_i64_i32 v[36:37], s[8:9], s36, v35, v[32:33]
 	v_ashrrev_i32_e32 v35, 31, v34
 	v_mad_u64_u32 v[38:39], s[8:9], v36, s22, v[34:35]
-	v_mul_lo_u32 v36, v36, s52
+	v_mul_lo_u32 v36, v36, s53
 	v_mul_lo_u32 v37, v37, s22
 	v_add3_u32 v39, v37, v39, v36
 	v_lshlrev_b64 v[36:37], 10, v[38:39]
@@ -2141,19 +2202,19 @@ mla_decode__rows16:
 	global_store_dwordx4 v[36:37], v[4:7], off offset:144
 	global_store_dwordx4 v[36:37], v[12:15], off offset:128
 	s_and_b64 exec, exec, s[0:1]
-	s_cbranch_execz .LBB1_5
+	s_cbranch_execz .LBB1_4
 	v_mov_b32_e32 v0, s22
 	v_cndmask_b32_e64 v2, v52, v137, s[6:7]
 	v_mad_i64_i32 v[0:1], s[6:7], s36, v0, v[34:35]
-	v_mul_lo_u32 v3, v1, s51
-	v_mul_lo_u32 v4, v0, s50
-	v_mad_u64_u32 v[0:1], s[6:7], v0, s51, 0
+	v_mul_lo_u32 v3, v1, s52
+	v_mul_lo_u32 v4, v0, s51
+	v_mad_u64_u32 v[0:1], s[6:7], v0, s52, 0
 	v_add3_u32 v1, v1, v4, v3
 	v_lshl_add_u64 v[0:1], v[0:1], 2, s[12:13]
 	v_lshl_add_u64 v[0:1], v[32:33], 2, v[0:1]
 	global_store_dword v[0:1], v2, off
-	s_branch .LBB1_5
-.LBB1_29:
+	s_branch .LBB1_4
+.LBB1_28:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -2215,719 +2276,1344 @@ mla_decode__rows16:
 	.p2align	8
 	.type	mla_decode__combine,@function
 mla_decode__combine:
-	s_load_dwordx4 s[12:15], s[0:1], 0x58
-	s_load_dwordx2 s[16:17], s[0:1], 0x6c
-	s_load_dwordx2 s[4:5], s[0:1], 0x30
+	s_load_dwordx4 s[20:23], s[0:1], 0x58
+	s_load_dword s24, s[0:1], 0x74
+	s_add_i32 s8, s2, 1
+	v_cmp_gt_u32_e32 vcc, 64, v0
+	s_and_saveexec_b64 s[16:17], vcc
+	s_cbranch_execz .LBB2_9
+	s_load_dword s9, s[0:1], 0x6c
+	s_load_dwordx2 s[14:15], s[0:1], 0x30
 	s_waitcnt lgkmcnt(0)
-	v_cvt_f32_u32_e32 v1, s15
-	s_sub_i32 s7, 0, s15
-	v_cvt_f32_u32_e32 v2, s16
-	s_mov_b32 s6, s12
-	v_rcp_iflag_f32_e32 v1, v1
-	v_rcp_iflag_f32_e32 v2, v2
-	v_mul_f32_e32 v1, 0x4f7ffffe, v1
-	v_cvt_u32_f32_e32 v1, v1
+	s_ashr_i32 s5, s20, 31
+	s_mov_b32 s4, s20
+	s_lshl_b64 s[6:7], s[4:5], 2
+	v_cvt_f32_u32_e32 v1, s9
+	s_add_u32 s6, s14, s6
+	s_addc_u32 s7, s15, s7
+	s_load_dword s4, s[6:7], 0x0
+	v_rcp_iflag_f32_e32 v2, v1
+	s_sub_i32 s6, 0, s9
+	v_add_u32_e32 v1, 1, v0
 	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	v_readfirstlane_b32 s8, v1
-	s_mul_i32 s7, s7, s8
-	s_mul_hi_u32 s7, s8, s7
-	s_add_i32 s8, s8, s7
-	s_mul_hi_u32 s7, s14, s8
-	s_mul_i32 s8, s7, s15
-	s_sub_i32 s8, s14, s8
-	s_add_i32 s9, s7, 1
-	s_sub_i32 s10, s8, s15
-	s_cmp_ge_u32 s8, s15
-	s_cselect_b32 s7, s9, s7
-	s_cselect_b32 s8, s10, s8
-	s_add_i32 s9, s7, 1
-	s_cmp_ge_u32 s8, s15
-	s_cselect_b32 s24, s9, s7
-	s_ashr_i32 s7, s12, 31
-	s_lshl_b64 s[6:7], s[6:7], 2
-	s_add_u32 s6, s4, s6
-	v_cvt_u32_f32_e32 v1, v2
-	s_addc_u32 s7, s5, s7
-	s_load_dword s6, s[6:7], 0x0
-	s_mul_i32 s12, s24, s13
-	s_mul_i32 s22, s12, s15
-	v_readfirstlane_b32 s7, v1
-	s_sub_i32 s8, 0, s16
-	v_cvt_f32_u32_e32 v1, s22
-	s_mul_i32 s8, s8, s7
+	v_cvt_u32_f32_e32 v2, v2
 	s_waitcnt lgkmcnt(0)
-	s_add_i32 s6, s16, s6
-	s_mul_hi_u32 s8, s7, s8
-	s_add_i32 s6, s6, -1
-	s_add_i32 s7, s7, s8
-	s_mul_hi_u32 s7, s6, s7
-	v_rcp_iflag_f32_e32 v1, v1
-	s_mul_i32 s8, s7, s16
-	s_sub_i32 s6, s6, s8
-	s_add_i32 s8, s7, 1
-	s_sub_i32 s9, s6, s16
-	s_cmp_ge_u32 s6, s16
-	v_mul_f32_e32 v1, 0x4f7ffffe, v1
-	s_cselect_b32 s7, s8, s7
-	v_cvt_u32_f32_e32 v1, v1
-	s_cselect_b32 s6, s9, s6
-	s_add_i32 s8, s7, 1
-	s_cmp_ge_u32 s6, s16
-	s_cselect_b32 s6, s8, s7
-	s_max_u32 s8, s6, 2
-	s_sub_i32 s6, 0, s22
-	v_readfirstlane_b32 s7, v1
+	s_add_i32 s4, s9, s4
+	s_add_i32 s4, s4, -1
+	v_readfirstlane_b32 s7, v2
 	s_mul_i32 s6, s6, s7
 	s_mul_hi_u32 s6, s7, s6
 	s_add_i32 s7, s7, s6
-	s_mul_hi_u32 s6, s2, s7
-	s_mul_i32 s7, s6, s22
-	v_cvt_f32_u32_e32 v2, s8
-	s_sub_i32 s7, s2, s7
-	s_add_i32 s9, s6, 1
-	s_sub_i32 s10, s7, s22
-	s_cmp_ge_u32 s7, s22
-	s_cselect_b32 s6, s9, s6
-	v_rcp_iflag_f32_e32 v2, v2
-	s_cselect_b32 s7, s10, s7
-	s_add_i32 s9, s6, 1
-	s_cmp_ge_u32 s7, s22
-	s_cselect_b32 s18, s9, s6
-	s_ashr_i32 s19, s18, 31
-	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	s_lshl_b64 s[6:7], s[18:19], 2
-	v_cvt_u32_f32_e32 v2, v2
-	s_add_u32 s4, s4, s6
-	s_addc_u32 s5, s5, s7
-	s_load_dwordx2 s[6:7], s[4:5], 0x0
-	s_sub_i32 s4, 0, s8
-	v_readfirstlane_b32 s5, v2
-	s_mul_i32 s4, s4, s5
-	s_mul_hi_u32 s4, s5, s4
-	s_add_i32 s5, s5, s4
-	s_waitcnt lgkmcnt(0)
-	s_mul_hi_u32 s4, s6, s5
-	s_mul_i32 s9, s4, s8
-	s_sub_i32 s6, s6, s9
-	s_add_i32 s9, s4, 1
-	s_sub_i32 s10, s6, s8
-	s_cmp_ge_u32 s6, s8
-	v_cvt_f32_u32_e32 v1, s12
-	s_cselect_b32 s4, s9, s4
+	s_mul_hi_u32 s6, s4, s7
+	s_mul_i32 s7, s6, s9
+	s_sub_i32 s4, s4, s7
+	s_add_i32 s10, s6, 1
+	s_sub_i32 s7, s4, s9
+	s_cmp_ge_u32 s4, s9
 	s_cselect_b32 s6, s10, s6
-	s_add_i32 s9, s4, 1
-	s_cmp_ge_u32 s6, s8
-	s_cselect_b32 s20, s9, s4
-	s_add_i32 s4, s7, -3
-	v_rcp_iflag_f32_e32 v1, v1
-	s_mul_hi_u32 s5, s4, s5
-	s_mul_i32 s6, s5, s8
-	s_sub_i32 s4, s4, s6
-	s_add_i32 s6, s5, 1
-	s_sub_i32 s7, s4, s8
-	v_mul_f32_e32 v1, 0x4f7ffffe, v1
-	s_cmp_ge_u32 s4, s8
-	v_cvt_u32_f32_e32 v1, v1
-	s_cselect_b32 s5, s6, s5
 	s_cselect_b32 s4, s7, s4
-	s_add_i32 s6, s5, 1
-	s_cmp_ge_u32 s4, s8
-	s_cselect_b32 s21, s6, s5
-	s_cmp_eq_u32 s21, s20
-	v_readfirstlane_b32 s4, v1
-	s_cbranch_scc1 .LBB2_16
-	s_mul_i32 s5, s18, s22
-	s_sub_i32 s16, s2, s5
-	s_sub_i32 s5, 0, s12
-	s_mul_i32 s5, s5, s4
-	s_mul_hi_u32 s5, s4, s5
-	s_add_i32 s4, s4, s5
-	s_mul_hi_u32 s19, s16, s4
-	s_load_dwordx8 s[4:11], s[0:1], 0x38
-	s_sub_i32 s26, s21, s20
-	s_add_i32 s25, s26, 1
-	v_and_b32_e32 v1, 63, v0
-	s_mul_i32 s29, s24, s15
-	s_lshl_b32 s23, s20, 1
-	v_cmp_gt_i32_e32 vcc, s25, v1
-	v_mov_b32_e32 v3, 0
-	v_mov_b32_e32 v5, 0
-	v_mov_b32_e32 v4, 0xff7fc99e
-	s_mul_i32 s29, s29, s13
-	s_and_saveexec_b64 s[0:1], vcc
-	s_cbranch_execz .LBB2_5
-	v_add_u32_e32 v2, s23, v1
-	v_subrev_u32_e32 v2, s18, v2
-	v_mul_lo_u32 v2, s29, v2
-	v_add_u32_e32 v2, s2, v2
-	s_lshl_b32 s15, s29, 6
-	s_mov_b64 s[20:21], 0
-	v_mov_b32_e32 v7, 0xff7fc99e
-	v_mov_b32_e32 v6, v3
+	s_add_i32 s7, s6, 1
+	s_cmp_ge_u32 s4, s9
+	s_cselect_b32 s4, s7, s6
+	s_max_u32 s25, s4, 2
+	s_add_u32 s4, s20, 0x7f
+	s_addc_u32 s5, s5, 0
+	s_lshr_b64 s[10:11], s[4:5], 7
+	v_mad_u64_u32 v[2:3], s[4:5], v1, s10, -1
+	s_add_i32 s4, s20, -1
+	v_lshl_add_u32 v3, s10, 6, v2
+	v_min_i32_e32 v4, s4, v2
+	v_add_u32_e32 v4, 1, v4
+	v_min_i32_e32 v6, s4, v3
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_add_u32_e32 v6, 1, v6
+	v_lshl_add_u64 v[4:5], v[4:5], 2, s[14:15]
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[14:15]
+	global_load_dword v8, v[4:5], off
+	global_load_dword v9, v[6:7], off
+	s_mul_i32 s9, s25, s8
+	v_cmp_gt_i32_e32 vcc, s20, v2
+	v_cmp_gt_i32_e64 s[4:5], s20, v3
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v2, -2, v8
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v3, -2, v9
+	v_cmp_ge_i32_e64 s[6:7], s9, v2
+	s_and_b64 s[6:7], vcc, s[6:7]
+	v_cmp_ge_i32_e32 vcc, s9, v3
+	v_cndmask_b32_e64 v2, 0, 1, s[6:7]
+	s_and_b64 s[4:5], s[4:5], vcc
+	v_cmp_ne_u32_e64 s[6:7], 0, v2
+	v_cndmask_b32_e64 v2, 0, 1, s[4:5]
+	v_cmp_ne_u32_e32 vcc, 0, v2
+	s_bcnt1_i32_b64 s4, s[6:7]
+	s_bcnt1_i32_b64 s5, vcc
+	s_add_i32 s4, s5, s4
+	s_mul_i32 s12, s4, s10
+	s_add_i32 s4, s10, s12
+	s_add_i32 s4, s4, -1
+	s_min_i32 s10, s4, s20
+	s_cmp_ge_i32 s12, s10
+	s_cbranch_scc1 .LBB2_3
+.LBB2_2:
+	s_sub_i32 s4, s10, s12
+	s_ashr_i32 s5, s4, 31
+	s_add_u32 s4, s4, 0x7f
+	s_addc_u32 s5, s5, 0
+	s_lshr_b64 s[18:19], s[4:5], 7
+	v_mul_lo_u32 v2, v1, s18
+	s_add_i32 s6, s10, -1
+	v_add3_u32 v6, s12, -1, v2
+	v_lshl_add_u32 v7, s18, 6, v6
+	v_min_i32_e32 v2, s6, v6
+	v_ashrrev_i32_e32 v3, 31, v2
+	v_min_i32_e32 v4, s6, v7
+	v_lshl_add_u64 v[2:3], v[2:3], 2, s[14:15]
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_lshl_add_u64 v[4:5], v[4:5], 2, s[14:15]
+	global_load_dword v8, v[2:3], off offset:4
+	global_load_dword v9, v[4:5], off offset:4
+	v_cmp_gt_i32_e32 vcc, s10, v6
+	v_cmp_gt_i32_e64 s[4:5], s10, v7
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v2, -2, v8
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v3, -2, v9
+	v_cmp_ge_i32_e64 s[6:7], s9, v2
+	s_and_b64 s[6:7], vcc, s[6:7]
+	v_cmp_ge_i32_e32 vcc, s9, v3
+	v_cndmask_b32_e64 v2, 0, 1, s[6:7]
+	s_and_b64 s[4:5], s[4:5], vcc
+	v_cmp_ne_u32_e64 s[6:7], 0, v2
+	v_cndmask_b32_e64 v2, 0, 1, s[4:5]
+	v_cmp_ne_u32_e32 vcc, 0, v2
+	s_bcnt1_i32_b64 s4, s[6:7]
+	s_bcnt1_i32_b64 s5, vcc
+	s_add_i32 s4, s5, s4
+	s_mul_i32 s4, s4, s18
+	s_add_i32 s12, s4, s12
+	s_add_i32 s4, s18, s12
+	s_add_i32 s4, s4, -1
+	s_min_i32 s10, s4, s10
+	s_cmp_lt_i32 s12, s10
+	s_cbranch_scc1 .LBB2_2
 .LBB2_3:
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[4:5], v[2:3], 2, s[10:11]
-	global_load_dword v5, v[4:5], off
-	v_max_f32_e32 v4, v7, v7
-	v_add_u32_e32 v1, 64, v1
-	v_cmp_le_i32_e32 vcc, s25, v1
-	v_add_u32_e32 v2, s15, v2
-	s_or_b64 s[20:21], vcc, s[20:21]
-	s_waitcnt vmcnt(0)
-	v_max_f32_e32 v8, v5, v5
-	v_max_f32_e32 v4, v4, v8
-	v_sub_f32_e32 v7, v7, v4
-	v_sub_f32_e32 v5, v5, v4
-	v_mul_f32_e32 v7, 0x3fb8aa3b, v7
-	v_mul_f32_e32 v5, 0x3fb8aa3b, v5
-	v_exp_f32_e32 v8, v7
-	v_exp_f32_e32 v5, v5
-	v_mov_b32_e32 v7, v4
-	v_fmac_f32_e32 v5, v6, v8
-	v_mov_b32_e32 v6, v5
-	s_andn2_b64 exec, exec, s[20:21]
-	s_cbranch_execnz .LBB2_3
-	s_or_b64 exec, exec, s[20:21]
+	s_cmp_ge_i32 s12, s20
+	s_cbranch_scc0 .LBB2_5
+	s_mov_b32 s9, s8
+	s_mov_b32 s10, s8
+	s_mov_b32 s11, s8
+	s_mov_b64 s[4:5], s[8:9]
+	s_mov_b64 s[6:7], s[10:11]
+	s_cbranch_execz .LBB2_6
+	s_branch .LBB2_7
 .LBB2_5:
-	s_or_b64 exec, exec, s[0:1]
-	v_mov_b32_dpp v1, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_max_f32_e32 v1, v1, v1
-	v_max_f32_e32 v2, v4, v4
-	v_max_f32_e32 v1, v2, v1
-	v_mbcnt_lo_u32_b32 v3, -1, 0
-	v_mbcnt_hi_u32_b32 v3, -1, v3
-	v_mov_b32_dpp v2, v1 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v1, v1, v2
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,4)
-	v_lshlrev_b32_e32 v3, 2, v3
-	v_xor_b32_e32 v9, 0x80, v3
-	v_cvt_f32_u32_e32 v6, s17
-	s_sub_i32 s0, 0, s17
+.LBB2_6:
+	v_cvt_f32_u32_e32 v1, s25
+	s_ashr_i32 s13, s12, 31
+	s_lshl_b64 s[4:5], s[12:13], 2
+	s_add_u32 s4, s14, s4
+	v_rcp_iflag_f32_e32 v1, v1
+	s_addc_u32 s5, s15, s5
+	s_load_dwordx2 s[6:7], s[4:5], 0x0
+	s_sub_i32 s9, 0, s25
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
+	s_nop 0
+	v_readfirstlane_b32 s4, v1
+	s_mul_i32 s9, s9, s4
+	s_mul_hi_u32 s5, s4, s9
+	s_add_i32 s4, s4, s5
 	s_waitcnt lgkmcnt(0)
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v1, v1, v2
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,8)
-	v_rcp_iflag_f32_e32 v6, v6
-	v_lshl_or_b32 v11, s3, 7, v0
-	v_mov_b32_e32 v3, 0
-	s_cmp_gt_u32 s26, 0x7ffffffe
-	s_waitcnt lgkmcnt(0)
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v1, v1, v2
-	ds_swizzle_b32 v2, v1 offset:swizzle(SWAP,16)
-	v_mul_f32_e32 v6, 0x4f7ffffe, v6
-	v_cvt_u32_f32_e32 v6, v6
-	s_waitcnt lgkmcnt(0)
-	v_max_f32_e32 v2, v2, v2
-	v_max_f32_e32 v1, v1, v2
-	ds_bpermute_b32 v7, v9, v1
-	v_mul_lo_u32 v8, s0, v6
-	v_mul_hi_u32 v8, v6, v8
-	v_add_u32_e32 v6, v6, v8
-	v_mul_hi_u32 v6, v11, v6
-	s_waitcnt lgkmcnt(0)
-	v_max_f32_e32 v7, v7, v7
-	v_max_f32_e32 v1, v1, v7
-	v_sub_f32_e32 v4, v4, v1
-	v_mul_f32_e32 v4, 0x3fb8aa3b, v4
-	v_exp_f32_e32 v7, v4
-	v_mul_lo_u32 v8, v6, s17
-	v_sub_u32_e32 v8, v11, v8
-	v_add_u32_e32 v10, 1, v6
-	v_mul_f32_e32 v5, v5, v7
-	v_cmp_le_u32_e32 vcc, s17, v8
-	v_mov_b32_e32 v2, v3
-	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_cndmask_b32_e32 v6, v6, v10, vcc
-	v_subrev_u32_e32 v10, s17, v8
-	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,4)
-	v_cndmask_b32_e32 v8, v8, v10, vcc
-	v_add_u32_e32 v10, 1, v6
-	v_cmp_le_u32_e32 vcc, s17, v8
-	v_mov_b32_e32 v4, v3
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,8)
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,16)
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	ds_bpermute_b32 v12, v9, v5
-	v_cndmask_b32_e32 v7, v6, v10, vcc
-	v_mul_lo_u32 v6, v7, s17
-	v_lshlrev_b32_e32 v8, 2, v7
-	v_sub_u32_e32 v10, v11, v6
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v16, v5, v12
-	v_cmp_eq_f32_e32 vcc, 0, v16
-	v_mov_b32_e32 v5, v3
-	s_cbranch_scc0 .LBB2_17
-	s_cmp_lt_i32 s17, 2
-	s_cbranch_scc0 .LBB2_35
+	s_mul_hi_u32 s5, s6, s4
+	s_mul_i32 s9, s5, s25
+	s_sub_i32 s6, s6, s9
+	s_add_i32 s10, s5, 1
+	s_sub_i32 s9, s6, s25
+	s_cmp_ge_u32 s6, s25
+	s_cselect_b32 s5, s10, s5
+	s_cselect_b32 s6, s9, s6
+	s_add_i32 s9, s5, 1
+	s_cmp_ge_u32 s6, s25
+	s_cselect_b32 s15, s9, s5
+	s_add_i32 s5, s7, -3
+	s_mul_hi_u32 s4, s5, s4
+	s_mul_i32 s6, s4, s25
+	s_sub_i32 s5, s5, s6
+	s_add_i32 s6, s4, 1
+	s_sub_i32 s7, s5, s25
+	s_cmp_ge_u32 s5, s25
+	s_cselect_b32 s4, s6, s4
+	s_cselect_b32 s5, s7, s5
+	s_add_i32 s6, s4, 1
+	s_cmp_ge_u32 s5, s25
+	s_cselect_b32 s4, s6, s4
+	s_sub_i32 s4, s4, s15
+	s_add_i32 s13, s4, 1
+	s_lshl_b32 s14, s15, 1
+	s_mov_b64 s[4:5], s[12:13]
+	s_mov_b64 s[6:7], s[14:15]
 .LBB2_7:
-	s_cmp_lt_i32 s17, 3
-	s_cbranch_scc0 .LBB2_36
-.LBB2_8:
-	s_cmp_lt_i32 s17, 5
-	s_cbranch_scc0 .LBB2_37
-.LBB2_9:
-	s_cmp_lt_i32 s17, 9
-	s_cbranch_scc0 .LBB2_38
-.LBB2_10:
-	s_cmp_lt_i32 s17, 17
-	s_cbranch_scc0 .LBB2_39
-.LBB2_11:
-	s_cmp_lt_i32 s17, 33
-	s_cbranch_scc1 .LBB2_13
-.LBB2_12:
-	ds_bpermute_b32 v6, v9, v2
-	ds_bpermute_b32 v12, v9, v4
-	ds_bpermute_b32 v13, v9, v5
-	ds_bpermute_b32 v7, v9, v3
-	s_waitcnt lgkmcnt(1)
-	v_pk_add_f32 v[4:5], v[4:5], v[12:13]
-	s_waitcnt lgkmcnt(0)
-	v_pk_add_f32 v[2:3], v[2:3], v[6:7]
-.LBB2_13:
-	s_movk_i32 s2, 0x200
-	v_cmp_eq_u32_e64 s[0:1], 0, v10
-	v_cmp_gt_i32_e64 s[2:3], s2, v8
-	s_and_b64 s[0:1], s[0:1], s[2:3]
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB2_16
-	v_cvt_f32_u32_e32 v0, s24
-	s_mul_i32 s0, s19, s12
-	s_sub_i32 s0, s16, s0
-	s_add_i32 s1, s19, 1
-	v_rcp_iflag_f32_e32 v0, v0
-	s_sub_i32 s2, s0, s12
-	s_cmp_ge_u32 s0, s12
-	s_cselect_b32 s1, s1, s19
-	v_mul_f32_e32 v0, 0x4f7ffffe, v0
-	v_cvt_u32_f32_e32 v0, v0
-	s_cselect_b32 s0, s2, s0
-	s_add_i32 s2, s1, 1
-	s_cmp_ge_u32 s0, s12
-	s_cselect_b32 s0, s2, s1
-	s_sub_i32 s2, 0, s24
-	v_readfirstlane_b32 s3, v0
-	s_mul_i32 s2, s2, s3
-	s_mul_i32 s1, s0, s12
-	s_mul_hi_u32 s2, s3, s2
-	s_sub_i32 s1, s16, s1
-	s_add_i32 s3, s3, s2
-	s_mul_hi_u32 s2, s1, s3
-	s_mul_i32 s3, s2, s24
-	s_sub_i32 s3, s1, s3
-	s_add_i32 s8, s2, 1
-	s_sub_i32 s9, s3, s24
-	s_cmp_ge_u32 s3, s24
-	s_cselect_b32 s2, s8, s2
-	s_cselect_b32 s3, s9, s3
-	s_add_i32 s8, s2, 1
-	s_cmp_ge_u32 s3, s24
-	s_cselect_b32 s8, s8, s2
-	s_sub_i32 s0, s0, s8
-	s_mul_i32 s0, s0, s24
-	s_add_i32 s10, s0, s1
-	s_mul_i32 s1, s18, s13
-	s_ashr_i32 s9, s8, 31
-	s_mul_hi_i32 s0, s18, s13
-	s_add_u32 s1, s1, s8
-	s_addc_u32 s0, s0, s9
-	s_ashr_i32 s2, s14, 31
-	s_mul_i32 s2, s1, s2
-	s_mul_hi_u32 s3, s1, s14
-	s_add_i32 s2, s3, s2
-	s_mul_i32 s0, s0, s14
-	s_add_i32 s2, s2, s0
-	s_mul_i32 s1, s1, s14
-	s_ashr_i32 s11, s10, 31
-	s_add_u32 s0, s1, s10
-	s_addc_u32 s1, s2, s11
-	s_lshl_b64 s[0:1], s[0:1], 10
-	s_add_u32 s0, s6, s0
-	s_addc_u32 s1, s7, s1
-	v_ashrrev_i32_e32 v9, 31, v8
-	v_bfe_u32 v0, v4, 16, 1
-	s_movk_i32 s2, 0x7fff
-	v_lshl_add_u64 v[6:7], v[8:9], 1, s[0:1]
-	v_add3_u32 v0, v0, v4, s2
-	v_or_b32_e32 v8, 0x400000, v4
-	v_cmp_u_f32_e64 s[0:1], v4, v4
-	v_bfe_u32 v4, v5, 16, 1
-	v_add3_u32 v4, v4, v5, s2
-	v_cndmask_b32_e64 v0, v0, v8, s[0:1]
-	v_or_b32_e32 v8, 0x400000, v5
-	v_cmp_u_f32_e64 s[0:1], v5, v5
-	s_mov_b32 s3, 0x7060302
-	s_nop 0
-	v_cndmask_b32_e64 v4, v4, v8, s[0:1]
-	v_perm_b32 v5, v4, v0, s3
-	v_bfe_u32 v0, v2, 16, 1
-	v_add3_u32 v0, v0, v2, s2
-	v_or_b32_e32 v4, 0x400000, v2
-	v_cmp_u_f32_e64 s[0:1], v2, v2
-	v_bfe_u32 v2, v3, 16, 1
-	v_add3_u32 v2, v2, v3, s2
-	v_cndmask_b32_e64 v0, v0, v4, s[0:1]
-	v_or_b32_e32 v4, 0x400000, v3
-	v_cmp_u_f32_e64 s[0:1], v3, v3
-	s_nop 1
-	v_cndmask_b32_e64 v2, v2, v4, s[0:1]
-	v_perm_b32 v4, v2, v0, s3
-	v_cmp_gt_u32_e64 s[0:1], s17, v11
-	global_store_dwordx2 v[6:7], v[4:5], off
-	s_and_b64 exec, exec, s[0:1]
-	s_cbranch_execz .LBB2_16
-	s_mov_b32 s0, 0x800000
-	v_mul_f32_e32 v0, 0x5f800000, v16
-	v_cmp_gt_f32_e64 s[0:1], s0, v16
-	v_mov_b32_e32 v5, 0x3e924925
-	v_cmp_lt_f32_e64 s[2:3], 0, v16
-	v_cndmask_b32_e64 v0, v16, v0, s[0:1]
-	v_add_u32_e32 v2, 0xc0cafb0d, v0
-	v_ashrrev_i32_e32 v3, 23, v2
-	v_and_b32_e32 v2, 0xff800000, v2
-	v_sub_u32_e32 v0, v0, v2
-	v_add_f32_e32 v4, 1.0, v0
-	v_rcp_f32_e32 v4, v4
-	v_not_b32_e32 v2, 63
-	v_cndmask_b32_e64 v2, 0, v2, s[0:1]
-	v_add_f32_e32 v0, -1.0, v0
-	v_add_u32_e32 v2, v3, v2
-	v_mul_f32_e32 v3, v0, v4
-	v_mul_f32_e32 v4, v3, v3
-	v_fmac_f32_e32 v5, 0x3e638e39, v4
-	v_fmaak_f32 v5, v5, v4, 0x3ecccccd
-	v_cvt_f32_i32_e32 v2, v2
-	v_fmaak_f32 v5, v5, v4, 0x3f2aaaab
-	v_mul_f32_e32 v4, v4, v5
-	v_sub_f32_e32 v4, v4, v0
-	v_fmac_f32_e32 v0, v3, v4
-	v_fmamk_f32 v0, v2, 0xb102e308, v0
-	v_fmamk_f32 v0, v2, 0x3f317218, v0
-	s_mov_b32 s0, 0x7f800000
-	v_mov_b32_e32 v2, 0x7fc00000
-	v_cmp_lg_f32_e64 s[0:1], s0, v16
-	v_cndmask_b32_e64 v2, v2, v16, s[2:3]
-	v_mov_b32_e32 v3, 0xff800000
-	v_cndmask_b32_e32 v2, v2, v3, vcc
-	s_and_b64 s[0:1], s[2:3], s[0:1]
-	s_ashr_i32 s6, s13, 31
-	v_cndmask_b32_e64 v0, v2, v0, s[0:1]
-	s_mul_i32 s1, s18, s14
-	s_mul_hi_i32 s0, s18, s14
-	s_add_u32 s2, s1, s10
-	s_addc_u32 s0, s0, s11
-	s_mul_i32 s1, s2, s6
-	s_mul_hi_u32 s3, s2, s13
-	s_add_i32 s1, s3, s1
-	s_mul_i32 s0, s0, s13
-	s_add_i32 s1, s1, s0
-	s_mul_i32 s0, s2, s13
-	s_lshl_b64 s[0:1], s[0:1], 2
-	s_add_u32 s2, s4, s0
-	s_addc_u32 s3, s5, s1
-	s_lshl_b64 s[0:1], s[8:9], 2
-	v_add_f32_e32 v0, v1, v0
-	v_mov_b32_e32 v1, 0x7f800000
-	s_add_u32 s0, s2, s0
-	v_cndmask_b32_e32 v0, v0, v1, vcc
-	s_addc_u32 s1, s3, s1
+	v_cmp_eq_u32_e32 vcc, 0, v0
+	s_and_b64 exec, exec, vcc
+	v_mov_b64_e32 v[2:3], s[4:5]
 	v_mov_b32_e32 v1, 0
-	global_store_dword v1, v0, s[0:1]
-.LBB2_16:
-	s_endpgm
-.LBB2_17:
-	v_rcp_f32_e32 v12, v16
-	v_add_u32_e32 v13, s23, v10
-	v_mul_lo_u32 v13, v13, s22
-	v_min_i32_e32 v14, 0x1fc, v8
-	v_cndmask_b32_e64 v17, v12, 0, vcc
-	v_add_u32_e32 v12, s16, v13
-	v_mov_b32_e32 v13, v3
-	v_lshlrev_b64 v[12:13], 11, v[12:13]
-	v_lshl_add_u64 v[12:13], s[8:9], 0, v[12:13]
-	v_ashrrev_i32_e32 v15, 31, v14
-	v_lshl_add_u64 v[14:15], v[14:15], 2, v[12:13]
-	v_mad_u64_u32 v[12:13], s[0:1], s17, 7, v[10:11]
-	s_mul_i32 s0, s22, s17
-	s_ashr_i32 s1, s0, 31
-	v_add_u32_e32 v18, s23, v0
-	s_lshl_b64 s[20:21], s[0:1], 9
-	s_lshl_b64 s[8:9], s[0:1], 11
-	s_add_i32 s0, s17, s17
-	v_subrev_u32_e32 v18, s18, v18
-	v_sub_u32_e32 v7, 7, v7
-	s_add_i32 s27, s0, s0
-	v_mul_lo_u32 v18, s29, v18
-	v_mul_lo_u32 v19, s17, v7
-	v_sub_u32_e32 v20, 0, v6
-	v_mov_b64_e32 v[6:7], v[4:5]
-	s_mov_b32 s15, 0
-	s_lshl_b32 s26, s17, 2
-	s_add_i32 s27, s27, s27
-	v_lshlrev_b32_e32 v13, 2, v0
-	v_add_u32_e32 v18, s2, v18
-	s_lshl_b32 s28, s29, 9
-	s_lshl_b32 s29, s29, 7
-	v_lshlrev_b32_e32 v21, 2, v10
-	s_lshl_b32 s30, s17, 5
-	s_lshl_b32 s31, s17, 1
-	s_lshl_b64 s[2:3], s[20:21], 2
-	v_mov_b64_e32 v[4:5], v[2:3]
-	s_branch .LBB2_19
-.LBB2_18:
-	s_or_b64 exec, exec, s[20:21]
-	s_addk_i32 s15, 0x200
-	s_cmp_ge_i32 s15, s25
-	v_add_u32_e32 v18, s28, v18
-	s_cbranch_scc1 .LBB2_34
-.LBB2_19:
-	s_sub_i32 s0, s25, s15
-	s_min_i32 s33, s0, 0x200
-	v_cmp_gt_i32_e64 s[0:1], s33, v0
-	s_barrier
-	s_and_saveexec_b64 s[20:21], s[0:1]
-	s_cbranch_execz .LBB2_22
-	s_mov_b64 s[22:23], 0
-	v_mov_b32_e32 v2, v18
-	v_mov_b32_e32 v22, v13
-	v_mov_b32_e32 v23, v0
-.LBB2_21:
-	v_lshl_add_u64 v[24:25], v[2:3], 2, s[10:11]
-	global_load_dword v24, v[24:25], off
-	v_add_u32_e32 v23, 0x80, v23
-	v_cmp_le_i32_e64 s[0:1], s33, v23
-	v_add_u32_e32 v2, s29, v2
-	s_or_b64 s[22:23], s[0:1], s[22:23]
-	s_waitcnt vmcnt(0)
-	v_sub_f32_e32 v24, v24, v1
-	v_mul_f32_e32 v24, 0x3fb8aa3b, v24
-	v_exp_f32_e32 v24, v24
-	s_nop 0
-	v_mul_f32_e32 v24, v17, v24
-	ds_write_b32 v22, v24
-	v_add_u32_e32 v22, 0x200, v22
-	s_andn2_b64 exec, exec, s[22:23]
-	s_cbranch_execnz .LBB2_21
-.LBB2_22:
-	s_or_b64 exec, exec, s[20:21]
-	v_cmp_gt_i32_e64 s[0:1], s33, v12
-	v_mov_b32_e32 v2, v10
+	v_mov_b64_e32 v[4:5], s[6:7]
+	ds_write_b128 v1, v[2:5] offset:7680
+.LBB2_9:
+	s_or_b64 exec, exec, s[16:17]
+	v_mov_b32_e32 v1, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
-	s_and_saveexec_b64 s[20:21], s[0:1]
-	s_cbranch_execz .LBB2_26
-	s_mov_b64 s[22:23], 0
-	v_mov_b32_e32 v22, v21
-	v_mov_b32_e32 v2, v11
-.LBB2_24:
-	global_load_dwordx4 v[24:27], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
+	ds_read_b128 v[2:5], v1 offset:7680
+	s_waitcnt lgkmcnt(0)
+	v_readfirstlane_b32 s4, v5
+	v_readfirstlane_b32 s20, v2
+	v_readfirstlane_b32 s33, v3
+	s_cmp_ge_i32 s4, s8
+	v_readfirstlane_b32 s52, v4
+	s_cbranch_scc1 .LBB2_58
+	v_cvt_f32_u32_e32 v1, s23
+	s_load_dwordx8 s[12:19], s[0:1], 0x38
+	s_sub_i32 s0, 0, s23
+	s_mov_b32 s25, 0
+	v_rcp_iflag_f32_e32 v1, v1
+	s_nop 0
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
+	s_nop 0
+	v_readfirstlane_b32 s1, v1
+	s_mul_i32 s0, s0, s1
+	s_mul_hi_u32 s0, s1, s0
+	s_add_i32 s1, s1, s0
+	s_mul_hi_u32 s0, s22, s1
+	s_mul_i32 s1, s0, s23
+	s_sub_i32 s1, s22, s1
+	s_add_i32 s5, s0, 1
+	s_sub_i32 s6, s1, s23
+	s_cmp_ge_u32 s1, s23
+	s_cselect_b32 s0, s5, s0
+	s_cselect_b32 s1, s6, s1
+	s_add_i32 s5, s0, 1
+	s_cmp_ge_u32 s1, s23
+	s_cselect_b32 s50, s5, s0
+	s_add_i32 s53, s33, -1
+	s_sub_i32 s54, s2, s4
+	s_mul_i32 s0, s53, s3
+	s_mul_i32 s51, s50, s21
+	s_add_i32 s54, s54, s0
+	s_mul_i32 s53, s53, s24
+	s_cmp_gt_i32 s33, 4
+	s_mul_i32 s24, s51, s23
+	s_mov_b64 s[0:1], -1
+	s_cbranch_scc0 .LBB2_45
+	s_lshl_b32 s0, s53, 8
+	s_lshl_b64 s[26:27], s[24:25], 7
+	s_ashr_i32 s1, s0, 31
+	s_cmp_gt_u32 s33, 8
+	v_mov_b64_e32 v[2:3], s[0:1]
+	s_cselect_b64 s[2:3], -1, 0
+	v_cmp_lt_u64_e32 vcc, s[26:27], v[2:3]
+	s_and_b64 s[0:1], s[2:3], vcc
+	s_cmp_gt_u32 s33, 16
+	v_cndmask_b32_e64 v1, 0, 1, s[0:1]
+	s_cselect_b64 s[0:1], -1, 0
+	s_lshl_b64 s[2:3], s[24:25], 8
+	v_cmp_lt_u64_e32 vcc, s[2:3], v[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	s_cmp_gt_u32 s33, 32
+	v_cndmask_b32_e64 v4, 0, 1, s[0:1]
+	s_cselect_b64 s[0:1], -1, 0
+	s_lshl_b64 s[2:3], s[24:25], 9
+	v_cmp_lt_u64_e32 vcc, s[2:3], v[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	s_cmp_gt_u32 s33, 64
+	s_cselect_b64 s[2:3], -1, 0
+	s_lshl_b64 s[4:5], s[24:25], 10
+	v_cmp_lt_u64_e32 vcc, s[4:5], v[2:3]
+	s_and_b64 s[2:3], s[2:3], vcc
+	s_cmpk_gt_u32 s33, 0x80
+	v_cndmask_b32_e64 v5, 0, 1, s[2:3]
+	s_cselect_b64 s[2:3], -1, 0
+	s_lshl_b64 s[4:5], s[24:25], 11
+	v_cmp_lt_u64_e32 vcc, s[4:5], v[2:3]
+	s_and_b64 s[2:3], s[2:3], vcc
+	v_readfirstlane_b32 s4, v1
+	v_readfirstlane_b32 s5, v4
+	s_cmp_lg_u64 s[0:1], 0
+	s_addc_u32 s0, s4, s5
+	v_readfirstlane_b32 s1, v5
+	s_cmp_lg_u64 s[2:3], 0
+	s_addc_u32 s2, s0, s1
+	s_lshr_b32 s3, 0x100, s2
+	s_mul_i32 s28, s3, s54
+	s_ashr_i32 s29, s28, 31
+	v_mov_b64_e32 v[2:3], s[28:29]
+	v_cmp_le_u64_e32 vcc, s[26:27], v[2:3]
+	s_cbranch_vccnz .LBB2_44
+	s_mul_i32 s55, s3, s53
+	s_lshl_b32 s23, 1, s2
+	s_ashr_i32 s56, s55, 31
+	s_add_i32 s0, s3, -1
+	s_add_u32 s30, s26, -1
+	v_lshlrev_b32_e32 v1, s2, v0
+	s_addc_u32 s31, s27, -1
+	v_lshrrev_b32_e32 v1, 8, v1
+	s_lshl_b64 s[34:35], s[24:25], s2
+	v_add_u32_e32 v2, s52, v1
+	s_ashr_i32 s57, s21, 31
+	s_ashr_i32 s59, s22, 31
+	s_lshl_b32 s60, 8, s2
+	s_lshl_b64 s[40:41], s[34:35], 9
+	s_lshl_b32 s61, 2, s2
+	s_lshl_b32 s62, 3, s2
+	s_lshl_b32 s63, 4, s2
+	s_lshl_b32 s64, 5, s2
+	s_lshl_b32 s65, 6, s2
+	s_lshl_b32 s66, 7, s2
+	v_and_b32_e32 v38, s0, v0
+	v_mad_u64_u32 v[40:41], s[0:1], v2, s24, 0
+	s_cmp_lg_u32 s2, 0
+	v_add_u32_e32 v2, v1, v0
+	s_bfm_b32 s6, s2, 0
+	v_lshrrev_b32_e32 v42, s2, v0
+	s_cselect_b64 s[4:5], -1, 0
+	v_lshlrev_b32_e32 v3, 2, v2
+	v_lshlrev_b32_e32 v50, 4, v2
+	v_and_b32_e32 v2, s6, v0
+	s_add_i32 s3, s3, 1
+	v_add_u32_e32 v48, 0x1400, v3
+	v_add_u32_e32 v49, 0x1900, v3
+	v_mad_u32_u24 v3, v2, s3, v42
+	v_lshlrev_b32_e32 v51, 4, v3
+	v_lshlrev_b32_e32 v3, 2, v3
+	v_add_u32_e32 v52, 0x1900, v3
+	v_add_u32_e32 v53, 0x1400, v3
+	v_cvt_f32_u32_e32 v3, s51
+	v_cvt_f32_u32_e32 v4, s50
+	s_cmp_lg_u32 s2, 1
+	s_cselect_b64 s[6:7], -1, 0
+	v_rcp_iflag_f32_e32 v3, v3
+	v_rcp_iflag_f32_e32 v4, v4
+	s_cmp_gt_u32 s2, 2
+	s_cselect_b64 s[42:43], -1, 0
+	v_mul_f32_e32 v3, 0x4f7ffffe, v3
+	v_cvt_u32_f32_e32 v3, v3
+	s_cmp_gt_u32 s2, 3
+	v_mul_f32_e32 v4, 0x4f7ffffe, v4
+	s_cselect_b64 s[44:45], -1, 0
+	s_cmp_gt_u32 s2, 4
+	v_cvt_u32_f32_e32 v4, v4
+	s_cselect_b64 s[46:47], -1, 0
+	s_sub_i32 s8, 0, s51
+	v_cmp_eq_u32_e64 s[2:3], 0, v2
+	v_mul_lo_u32 v2, s8, v3
+	v_mul_hi_u32 v2, v3, v2
+	s_sub_i32 s8, 0, s50
+	v_add_u32_e32 v54, v3, v2
+	v_mul_lo_u32 v2, s8, v4
+	v_mul_hi_u32 v2, v4, v2
+	v_add_u32_e32 v55, v4, v2
+	v_cndmask_b32_e64 v2, 0, 1, s[4:5]
+	v_mov_b32_e32 v70, 0
+	v_cmp_ne_u32_e64 s[4:5], 1, v2
+	v_cndmask_b32_e64 v2, 0, 1, s[6:7]
+	v_mov_b32_e32 v39, v70
+	v_mov_b32_e32 v43, v70
+	s_mov_b32 s58, s21
+	s_mul_hi_i32 s37, s20, s21
+	s_mul_i32 s36, s20, s21
+	s_mul_hi_i32 s39, s20, s22
+	s_mul_i32 s38, s20, s22
+	v_cmp_gt_u32_e64 s[0:1], s33, v1
+	v_cmp_ne_u32_e64 s[6:7], 1, v2
+	s_movk_i32 s67, 0x7fff
+	s_mov_b32 s68, 0x7060302
+	s_mov_b32 s69, 0x800000
+	s_mov_b32 s70, 0x7f800000
+	s_branch .LBB2_14
+.LBB2_13:
+	s_or_b64 exec, exec, s[48:49]
+	s_add_u32 s28, s28, s55
+	s_addc_u32 s29, s29, s56
+	v_mov_b64_e32 v[2:3], s[26:27]
+	v_cmp_lt_u64_e32 vcc, s[28:29], v[2:3]
+	s_cbranch_vccz .LBB2_44
+.LBB2_14:
+	v_mov_b32_e32 v71, v70
+	v_mov_b32_e32 v72, v70
+	v_mov_b32_e32 v73, v70
+	v_mov_b64_e32 v[2:3], v[70:71]
+	v_mov_b32_e32 v57, 0xff7fc99e
+	v_mov_b64_e32 v[4:5], v[72:73]
+	v_mov_b32_e32 v56, 0
+	s_and_saveexec_b64 s[8:9], s[0:1]
+	s_cbranch_execz .LBB2_32
+	v_lshl_add_u64 v[2:3], s[28:29], 0, v[38:39]
+	v_mov_b32_e32 v4, s31
+	v_cmp_lt_u64_e32 vcc, s[30:31], v[2:3]
+	v_mov_b32_e32 v58, 0
+	s_mov_b64 s[10:11], 0
+	v_cndmask_b32_e32 v3, v3, v4, vcc
+	v_mov_b32_e32 v4, s30
+	v_cndmask_b32_e32 v2, v2, v4, vcc
+	v_lshrrev_b64 v[4:5], 7, v[2:3]
+	v_lshl_add_u64 v[4:5], v[4:5], 0, v[40:41]
+	v_lshlrev_b64 v[6:7], 11, v[4:5]
+	v_lshlrev_b32_e32 v2, 4, v2
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[6:7], s[16:17], 0, v[6:7]
+	v_and_b32_e32 v2, 0x7f0, v2
+	v_mov_b32_e32 v3, v70
+	v_lshl_add_u64 v[44:45], v[6:7], 0, v[2:3]
+	v_lshl_add_u64 v[46:47], v[4:5], 2, s[18:19]
+	v_mov_b32_e32 v56, 0
+	v_mov_b32_e32 v60, 0xff7fc99e
+	v_mov_b32_e32 v2, 0
+	v_mov_b32_e32 v3, 0
+	v_mov_b32_e32 v4, 0
+	v_mov_b32_e32 v59, v1
+	v_mov_b32_e32 v5, v58
+	s_branch .LBB2_17
+.LBB2_16:
+	s_or_b64 exec, exec, s[48:49]
+	s_waitcnt vmcnt(1)
+	v_max3_f32 v57, v60, v61, v63
+	v_max3_f32 v57, v57, v62, v65
+	v_max3_f32 v57, v57, v64, v67
+	v_max3_f32 v57, v57, v66, v68
+	v_sub_f32_e32 v61, v61, v57
+	v_mul_f32_e32 v61, 0x3fb8aa3b, v61
+	v_exp_f32_e32 v72, v61
+	v_sub_f32_e32 v61, v63, v57
+	v_mul_f32_e32 v61, 0x3fb8aa3b, v61
+	v_exp_f32_e32 v74, v61
+	v_sub_f32_e32 v61, v62, v57
+	v_mul_f32_e32 v61, 0x3fb8aa3b, v61
+	v_exp_f32_e32 v62, v61
+	v_sub_f32_e32 v61, v65, v57
+	v_mul_f32_e32 v61, 0x3fb8aa3b, v61
+	v_exp_f32_e32 v76, v61
+	v_sub_f32_e32 v61, v64, v57
+	v_mul_f32_e32 v61, 0x3fb8aa3b, v61
+	v_sub_f32_e32 v60, v60, v57
+	v_exp_f32_e32 v64, v61
+	v_sub_f32_e32 v61, v67, v57
+	v_mul_f32_e32 v60, 0x3fb8aa3b, v60
+	v_mul_f32_e32 v61, 0x3fb8aa3b, v61
+	v_exp_f32_e32 v60, v60
+	v_exp_f32_e32 v78, v61
+	v_sub_f32_e32 v61, v66, v57
+	v_mul_f32_e32 v61, 0x3fb8aa3b, v61
+	v_exp_f32_e32 v66, v61
+	v_sub_f32_e32 v61, v68, v57
+	v_mul_f32_e32 v61, 0x3fb8aa3b, v61
+	v_mul_f32_e32 v56, v56, v60
+	v_pk_mul_f32 v[4:5], v[4:5], v[60:61] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[2:3], v[2:3], v[60:61] op_sel_hi:[1,0]
+	v_add_f32_e32 v56, v72, v56
+	s_waitcnt vmcnt(0)
+	v_pk_fma_f32 v[2:3], v[6:7], v[72:73], v[2:3] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[4:5], v[8:9], v[72:73], v[4:5] op_sel_hi:[1,0,1]
+	v_add_f32_e32 v6, v74, v56
+	v_pk_fma_f32 v[4:5], v[12:13], v[74:75], v[4:5] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[2:3], v[10:11], v[74:75], v[2:3] op_sel_hi:[1,0,1]
+	v_add_f32_e32 v6, v62, v6
+	v_pk_fma_f32 v[2:3], v[18:19], v[62:63], v[2:3] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[4:5], v[20:21], v[62:63], v[4:5] op_sel_hi:[1,0,1]
+	v_exp_f32_e32 v68, v61
+	v_add_f32_e32 v6, v76, v6
+	v_pk_fma_f32 v[4:5], v[16:17], v[76:77], v[4:5] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[2:3], v[14:15], v[76:77], v[2:3] op_sel_hi:[1,0,1]
+	v_add_f32_e32 v6, v64, v6
+	v_pk_fma_f32 v[2:3], v[26:27], v[64:65], v[2:3] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[4:5], v[28:29], v[64:65], v[4:5] op_sel_hi:[1,0,1]
+	v_add_u32_e32 v59, s60, v59
+	v_add_f32_e32 v6, v78, v6
+	v_pk_fma_f32 v[4:5], v[24:25], v[78:79], v[4:5] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[2:3], v[22:23], v[78:79], v[2:3] op_sel_hi:[1,0,1]
+	v_add_f32_e32 v6, v66, v6
+	v_pk_fma_f32 v[2:3], v[34:35], v[66:67], v[2:3] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[4:5], v[36:37], v[66:67], v[4:5] op_sel_hi:[1,0,1]
+	v_cmp_le_i32_e32 vcc, s33, v59
+	v_lshl_add_u64 v[46:47], s[34:35], 2, v[46:47]
+	v_lshl_add_u64 v[44:45], s[40:41], 2, v[44:45]
+	v_add_f32_e32 v56, v68, v6
+	v_pk_fma_f32 v[4:5], v[32:33], v[68:69], v[4:5] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[2:3], v[30:31], v[68:69], v[2:3] op_sel_hi:[1,0,1]
+	s_or_b64 s[10:11], vcc, s[10:11]
+	v_mov_b32_e32 v60, v57
 	;;#ASMSTART
 	;;#ASMEND
-	global_load_dwordx4 v[28:31], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
 	;;#ASMSTART
 	;;#ASMEND
-	global_load_dwordx4 v[32:35], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
+	s_andn2_b64 exec, exec, s[10:11]
+	s_cbranch_execz .LBB2_31
+.LBB2_17:
+	global_load_dword v61, v[46:47], off
+	global_load_dwordx4 v[6:9], v[44:45], off
+	v_add_u32_e32 v10, s23, v59
+	v_mov_b32_e32 v62, 0xff800000
+	v_lshl_add_u64 v[14:15], s[34:35], 2, v[46:47]
+	v_lshl_add_u64 v[18:19], s[40:41], 2, v[44:45]
+	v_cmp_gt_i32_e32 vcc, s33, v10
+	v_mov_b32_e32 v63, v62
+	v_mov_b32_e32 v10, v58
+	v_mov_b32_e32 v11, v58
+	v_mov_b32_e32 v12, v58
+	v_mov_b32_e32 v13, v58
 	;;#ASMSTART
 	;;#ASMEND
-	global_load_dwordx4 v[36:39], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
 	;;#ASMSTART
 	;;#ASMEND
-	global_load_dwordx4 v[40:43], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
+	s_and_saveexec_b64 s[48:49], vcc
+	s_cbranch_execz .LBB2_19
+	global_load_dword v63, v[14:15], off
+	global_load_dwordx4 v[10:13], v[18:19], off
+.LBB2_19:
+	s_or_b64 exec, exec, s[48:49]
+	v_lshl_add_u64 v[16:17], s[34:35], 2, v[14:15]
+	v_add_u32_e32 v14, s61, v59
+	v_cmp_gt_i32_e32 vcc, s33, v14
+	v_mov_b32_e32 v14, 0
+	v_lshl_add_u64 v[22:23], s[40:41], 2, v[18:19]
+	v_mov_b32_e32 v18, 0
+	v_mov_b32_e32 v19, 0
+	v_mov_b32_e32 v20, 0
+	v_mov_b32_e32 v21, v14
 	;;#ASMSTART
 	;;#ASMEND
-	global_load_dwordx4 v[44:47], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
 	;;#ASMSTART
 	;;#ASMEND
-	global_load_dwordx4 v[48:51], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
+	s_and_saveexec_b64 s[48:49], vcc
+	s_cbranch_execz .LBB2_21
+	global_load_dword v62, v[16:17], off
+	global_load_dwordx4 v[18:21], v[22:23], off
+.LBB2_21:
+	s_or_b64 exec, exec, s[48:49]
+	v_add_u32_e32 v15, s62, v59
+	v_mov_b32_e32 v64, 0xff800000
+	v_lshl_add_u64 v[24:25], s[34:35], 2, v[16:17]
+	v_lshl_add_u64 v[22:23], s[40:41], 2, v[22:23]
+	v_cmp_gt_i32_e32 vcc, s33, v15
+	v_mov_b32_e32 v65, v64
+	v_mov_b32_e32 v15, v14
+	v_mov_b32_e32 v16, v14
+	v_mov_b32_e32 v17, v14
 	;;#ASMSTART
 	;;#ASMEND
-	global_load_dwordx4 v[52:55], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
 	;;#ASMSTART
 	;;#ASMEND
-	ds_read_b32 v56, v22
-	v_add_u32_e32 v23, s26, v22
-	v_add_u32_e32 v2, s27, v2
-	v_add_u32_e32 v22, s30, v22
-	s_waitcnt vmcnt(7) lgkmcnt(0)
-	v_pk_fma_f32 v[4:5], v[24:25], v[56:57], v[4:5] op_sel_hi:[1,0,1]
-	ds_read_b32 v24, v23
-	v_pk_fma_f32 v[6:7], v[26:27], v[56:57], v[6:7] op_sel_hi:[1,0,1]
-	v_add_u32_e32 v23, s26, v23
-	s_waitcnt vmcnt(6) lgkmcnt(0)
-	v_pk_fma_f32 v[4:5], v[28:29], v[24:25], v[4:5] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[6:7], v[30:31], v[24:25], v[6:7] op_sel_hi:[1,0,1]
-	ds_read_b32 v24, v23
-	v_add_u32_e32 v23, s26, v23
-	s_waitcnt vmcnt(5) lgkmcnt(0)
-	v_pk_fma_f32 v[6:7], v[34:35], v[24:25], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[32:33], v[24:25], v[4:5] op_sel_hi:[1,0,1]
-	ds_read_b32 v24, v23
-	v_add_u32_e32 v23, s26, v23
-	s_waitcnt vmcnt(4) lgkmcnt(0)
-	v_pk_fma_f32 v[6:7], v[38:39], v[24:25], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[36:37], v[24:25], v[4:5] op_sel_hi:[1,0,1]
-	ds_read_b32 v24, v23
-	v_add_u32_e32 v23, s26, v23
-	s_waitcnt vmcnt(3) lgkmcnt(0)
-	v_pk_fma_f32 v[6:7], v[42:43], v[24:25], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[40:41], v[24:25], v[4:5] op_sel_hi:[1,0,1]
-	ds_read_b32 v24, v23
-	v_add_u32_e32 v23, s26, v23
-	s_waitcnt vmcnt(2) lgkmcnt(0)
-	v_pk_fma_f32 v[6:7], v[46:47], v[24:25], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[44:45], v[24:25], v[4:5] op_sel_hi:[1,0,1]
-	ds_read_b32 v24, v23
-	v_add_u32_e32 v23, s26, v23
-	s_waitcnt vmcnt(1) lgkmcnt(0)
-	v_pk_fma_f32 v[6:7], v[50:51], v[24:25], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[48:49], v[24:25], v[4:5] op_sel_hi:[1,0,1]
-	ds_read_b32 v24, v23
-	v_add_u32_e32 v23, v19, v2
-	v_cmp_le_i32_e64 s[0:1], s33, v23
-	s_or_b64 s[22:23], s[0:1], s[22:23]
-	s_waitcnt vmcnt(0) lgkmcnt(0)
-	v_pk_fma_f32 v[6:7], v[54:55], v[24:25], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[52:53], v[24:25], v[4:5] op_sel_hi:[1,0,1]
-	s_andn2_b64 exec, exec, s[22:23]
-	s_cbranch_execnz .LBB2_24
-	s_or_b64 exec, exec, s[22:23]
-	v_add_u32_e32 v2, v20, v2
-.LBB2_26:
-	s_or_b64 exec, exec, s[20:21]
-	v_add_u32_e32 v22, s17, v2
-	v_cmp_gt_i32_e64 s[0:1], s33, v22
-	s_and_saveexec_b64 s[20:21], s[0:1]
-	s_cbranch_execz .LBB2_30
-	v_lshlrev_b32_e32 v22, 2, v2
-	s_mov_b64 s[22:23], 0
-.LBB2_28:
-	global_load_dwordx4 v[24:27], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
+	s_and_saveexec_b64 s[48:49], vcc
+	s_cbranch_execz .LBB2_23
+	global_load_dword v65, v[24:25], off
+	global_load_dwordx4 v[14:17], v[22:23], off
+.LBB2_23:
+	s_or_b64 exec, exec, s[48:49]
+	v_lshl_add_u64 v[30:31], s[40:41], 2, v[22:23]
+	v_add_u32_e32 v22, s63, v59
+	v_cmp_gt_i32_e32 vcc, s33, v22
+	v_mov_b32_e32 v22, 0
+	v_lshl_add_u64 v[24:25], s[34:35], 2, v[24:25]
+	v_mov_b32_e32 v26, 0
+	v_mov_b32_e32 v27, 0
+	v_mov_b32_e32 v28, 0
+	v_mov_b32_e32 v29, v22
 	;;#ASMSTART
 	;;#ASMEND
-	global_load_dwordx4 v[28:31], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[2:3]
 	;;#ASMSTART
 	;;#ASMEND
-	v_add_u32_e32 v23, s26, v22
-	ds_read_b32 v32, v22
-	ds_read_b32 v34, v23
-	v_add_u32_e32 v2, s31, v2
-	v_add_u32_e32 v23, s17, v2
-	v_cmp_le_i32_e64 s[0:1], s33, v23
-	s_waitcnt vmcnt(1) lgkmcnt(1)
-	v_pk_fma_f32 v[6:7], v[26:27], v[32:33], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[24:25], v[32:33], v[4:5] op_sel_hi:[1,0,1]
-	v_add_u32_e32 v22, s27, v22
-	s_or_b64 s[22:23], s[0:1], s[22:23]
-	s_waitcnt vmcnt(0) lgkmcnt(0)
-	v_pk_fma_f32 v[6:7], v[30:31], v[34:35], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[28:29], v[34:35], v[4:5] op_sel_hi:[1,0,1]
-	s_andn2_b64 exec, exec, s[22:23]
-	s_cbranch_execnz .LBB2_28
-	s_or_b64 exec, exec, s[22:23]
-.LBB2_30:
-	s_or_b64 exec, exec, s[20:21]
-	v_cmp_gt_i32_e64 s[0:1], s33, v2
-	s_and_saveexec_b64 s[20:21], s[0:1]
-	s_cbranch_execz .LBB2_18
-	v_lshlrev_b32_e32 v22, 2, v2
-	s_mov_b64 s[22:23], 0
+	s_and_saveexec_b64 s[48:49], vcc
+	s_cbranch_execz .LBB2_25
+	global_load_dword v64, v[24:25], off
+	global_load_dwordx4 v[26:29], v[30:31], off
+.LBB2_25:
+	s_or_b64 exec, exec, s[48:49]
+	v_add_u32_e32 v23, s64, v59
+	v_mov_b32_e32 v66, 0xff800000
+	v_lshl_add_u64 v[32:33], s[34:35], 2, v[24:25]
+	v_lshl_add_u64 v[30:31], s[40:41], 2, v[30:31]
+	v_cmp_gt_i32_e32 vcc, s33, v23
+	v_mov_b32_e32 v67, v66
+	v_mov_b32_e32 v23, v22
+	v_mov_b32_e32 v24, v22
+	v_mov_b32_e32 v25, v22
+	;;#ASMSTART
+	;;#ASMEND
+	;;#ASMSTART
+	;;#ASMEND
+	s_and_saveexec_b64 s[48:49], vcc
+	s_cbranch_execz .LBB2_27
+	global_load_dword v67, v[32:33], off
+	global_load_dwordx4 v[22:25], v[30:31], off
+.LBB2_27:
+	s_or_b64 exec, exec, s[48:49]
+	v_lshl_add_u64 v[44:45], s[40:41], 2, v[30:31]
+	v_add_u32_e32 v30, s65, v59
+	v_cmp_gt_i32_e32 vcc, s33, v30
+	v_mov_b32_e32 v30, 0
+	v_lshl_add_u64 v[32:33], s[34:35], 2, v[32:33]
+	v_mov_b32_e32 v34, 0
+	v_mov_b32_e32 v35, 0
+	v_mov_b32_e32 v36, 0
+	v_mov_b32_e32 v37, v30
+	;;#ASMSTART
+	;;#ASMEND
+	;;#ASMSTART
+	;;#ASMEND
+	s_and_saveexec_b64 s[48:49], vcc
+	s_cbranch_execz .LBB2_29
+	global_load_dword v66, v[32:33], off
+	global_load_dwordx4 v[34:37], v[44:45], off
+.LBB2_29:
+	s_or_b64 exec, exec, s[48:49]
+	v_add_u32_e32 v31, s66, v59
+	v_lshl_add_u64 v[46:47], s[34:35], 2, v[32:33]
+	v_lshl_add_u64 v[44:45], s[40:41], 2, v[44:45]
+	v_cmp_gt_i32_e32 vcc, s33, v31
+	v_mov_b32_e32 v68, 0xff800000
+	v_mov_b32_e32 v31, v30
+	v_mov_b32_e32 v32, v30
+	v_mov_b32_e32 v33, v30
+	;;#ASMSTART
+	;;#ASMEND
+	;;#ASMSTART
+	;;#ASMEND
+	s_and_saveexec_b64 s[48:49], vcc
+	s_cbranch_execz .LBB2_16
+	global_load_dword v68, v[46:47], off
+	global_load_dwordx4 v[30:33], v[44:45], off
+	s_branch .LBB2_16
+.LBB2_31:
+	s_or_b64 exec, exec, s[10:11]
 .LBB2_32:
-	global_load_dwordx4 v[24:27], v[14:15], off
-	v_lshl_add_u64 v[14:15], v[14:15], 0, s[8:9]
-	;;#ASMSTART
-	;;#ASMEND
-	ds_read_b32 v28, v22
-	v_add_u32_e32 v2, s17, v2
-	v_cmp_le_i32_e64 s[0:1], s33, v2
-	v_add_u32_e32 v22, s26, v22
-	s_or_b64 s[22:23], s[0:1], s[22:23]
-	s_waitcnt vmcnt(0) lgkmcnt(0)
-	v_pk_fma_f32 v[6:7], v[26:27], v[28:29], v[6:7] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[4:5], v[24:25], v[28:29], v[4:5] op_sel_hi:[1,0,1]
-	s_andn2_b64 exec, exec, s[22:23]
-	s_cbranch_execnz .LBB2_32
-	s_or_b64 exec, exec, s[22:23]
-	s_branch .LBB2_18
-.LBB2_34:
-	v_mov_b64_e32 v[2:3], v[4:5]
-	v_mov_b64_e32 v[4:5], v[6:7]
-	s_cmp_lt_i32 s17, 2
-	s_cbranch_scc1 .LBB2_7
-.LBB2_35:
+	s_or_b64 exec, exec, s[8:9]
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccnz .LBB2_38
+	s_waitcnt lgkmcnt(0)
+	s_barrier
+	ds_write_b32 v48, v57
+	ds_write_b32 v49, v56
+	ds_write_b128 v50, v[2:5]
+	s_waitcnt lgkmcnt(0)
+	s_barrier
+	ds_read_b32 v10, v53
+	ds_read_b32 v11, v52
+	ds_read_b128 v[2:5], v51
+	s_and_b64 vcc, exec, s[6:7]
+	s_waitcnt lgkmcnt(2)
+	v_mov_b32_dpp v12, v10 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_max_f32_e32 v14, v12, v12
+	v_max_f32_e32 v15, v10, v10
+	v_max_f32_e32 v57, v15, v14
+	v_sub_f32_e32 v10, v10, v57
+	v_mul_f32_e32 v10, 0x3fb8aa3b, v10
+	v_sub_f32_e32 v12, v12, v57
+	v_exp_f32_e32 v10, v10
+	v_mul_f32_e32 v12, 0x3fb8aa3b, v12
+	v_exp_f32_e32 v12, v12
+	s_waitcnt lgkmcnt(1)
+	v_mov_b32_dpp v13, v11 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_waitcnt lgkmcnt(0)
 	v_mov_b32_dpp v6, v2 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_mov_b32_dpp v7, v3 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_mov_b32_dpp v12, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_mov_b32_dpp v13, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_pk_add_f32 v[4:5], v[4:5], v[12:13]
-	v_pk_add_f32 v[2:3], v[2:3], v[6:7]
-	s_cmp_lt_i32 s17, 3
-	s_cbranch_scc1 .LBB2_8
+	v_mov_b32_dpp v8, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v9, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mul_f32_e32 v56, v11, v10
+	v_pk_mul_f32 v[4:5], v[4:5], v[10:11] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[2:3], v[2:3], v[10:11] op_sel_hi:[1,0]
+	v_fmac_f32_e32 v56, v13, v12
+	v_pk_fma_f32 v[4:5], v[8:9], v[12:13], v[4:5] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[2:3], v[6:7], v[12:13], v[2:3] op_sel_hi:[1,0,1]
+	s_cbranch_vccz .LBB2_41
+	s_andn2_b64 vcc, exec, s[42:43]
+	s_cbranch_vccz .LBB2_42
+.LBB2_35:
+	s_andn2_b64 vcc, exec, s[44:45]
+	s_cbranch_vccz .LBB2_43
 .LBB2_36:
+	s_andn2_b64 vcc, exec, s[46:47]
+	s_cbranch_vccnz .LBB2_38
+.LBB2_37:
+	ds_swizzle_b32 v11, v57 offset:swizzle(SWAP,16)
+	v_max_f32_e32 v10, v57, v57
+	ds_swizzle_b32 v13, v56 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v2 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v7, v3 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(3)
+	v_max_f32_e32 v12, v11, v11
+	v_max_f32_e32 v14, v10, v12
+	v_sub_f32_e32 v10, v57, v14
+	v_mul_f32_e32 v10, 0x3fb8aa3b, v10
+	v_sub_f32_e32 v11, v11, v14
+	ds_swizzle_b32 v8, v4 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v9, v5 offset:swizzle(SWAP,16)
+	v_exp_f32_e32 v10, v10
+	v_mul_f32_e32 v11, 0x3fb8aa3b, v11
+	v_exp_f32_e32 v12, v11
+	v_mov_b32_e32 v57, v14
+	v_mul_f32_e32 v56, v56, v10
+	v_pk_mul_f32 v[4:5], v[4:5], v[10:11] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[2:3], v[2:3], v[10:11] op_sel_hi:[1,0]
+	s_waitcnt lgkmcnt(4)
+	v_fmac_f32_e32 v56, v13, v12
+	s_waitcnt lgkmcnt(2)
+	v_pk_fma_f32 v[2:3], v[6:7], v[12:13], v[2:3] op_sel_hi:[1,0,1]
+	s_waitcnt lgkmcnt(0)
+	v_pk_fma_f32 v[4:5], v[8:9], v[12:13], v[4:5] op_sel_hi:[1,0,1]
+.LBB2_38:
+	v_lshl_add_u64 v[6:7], s[28:29], 0, v[42:43]
+	v_cmp_gt_u64_e32 vcc, s[26:27], v[6:7]
+	s_and_b64 s[8:9], s[2:3], vcc
+	s_and_saveexec_b64 s[48:49], s[8:9]
+	s_cbranch_execz .LBB2_13
+	v_lshlrev_b32_e32 v8, 2, v6
+	v_alignbit_b32 v6, v7, v6, 7
+	v_mul_hi_u32 v7, v6, v54
+	v_and_b32_e32 v14, 0x1fc, v8
+	v_mul_lo_u32 v8, v7, s51
+	v_sub_u32_e32 v8, v6, v8
+	v_add_u32_e32 v9, 1, v7
+	v_cmp_le_u32_e32 vcc, s51, v8
+	v_rcp_f32_e32 v15, v56
+	s_nop 0
+	v_cndmask_b32_e32 v7, v7, v9, vcc
+	v_subrev_u32_e32 v9, s51, v8
+	v_cndmask_b32_e32 v8, v8, v9, vcc
+	v_add_u32_e32 v9, 1, v7
+	v_cmp_le_u32_e32 vcc, s51, v8
+	s_nop 1
+	v_cndmask_b32_e32 v7, v7, v9, vcc
+	v_mul_lo_u32 v8, v7, s51
+	v_sub_u32_e32 v8, v6, v8
+	v_mul_hi_u32 v6, v8, v55
+	v_mul_lo_u32 v9, v6, s50
+	v_sub_u32_e32 v9, v8, v9
+	v_add_u32_e32 v10, 1, v6
+	v_cmp_le_u32_e32 vcc, s50, v9
+	s_nop 1
+	v_cndmask_b32_e32 v6, v6, v10, vcc
+	v_subrev_u32_e32 v10, s50, v9
+	v_cndmask_b32_e32 v9, v9, v10, vcc
+	v_add_u32_e32 v10, 1, v6
+	v_cmp_le_u32_e32 vcc, s50, v9
+	s_nop 1
+	v_cndmask_b32_e32 v6, v6, v10, vcc
+	v_sub_u32_e32 v7, v7, v6
+	v_mad_u64_u32 v[8:9], s[8:9], v7, s50, v[8:9]
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshl_add_u64 v[10:11], s[36:37], 0, v[6:7]
+	v_ashrrev_i32_e32 v9, 31, v8
+	v_mad_u64_u32 v[12:13], s[8:9], v10, s22, v[8:9]
+	v_mul_lo_u32 v10, v10, s59
+	v_mul_lo_u32 v11, v11, s22
+	v_add3_u32 v13, v11, v13, v10
+	v_lshlrev_b64 v[10:11], 10, v[12:13]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[10:11], s[14:15], 0, v[10:11]
+	v_lshlrev_b32_e32 v12, 1, v14
+	v_mov_b32_e32 v13, v70
+	v_cmp_eq_f32_e32 vcc, 0, v56
+	v_lshl_add_u64 v[10:11], v[10:11], 0, v[12:13]
+	s_nop 0
+	v_cndmask_b32_e64 v12, v15, 0, vcc
+	v_pk_mul_f32 v[4:5], v[4:5], v[12:13] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[2:3], v[2:3], v[12:13] op_sel_hi:[1,0]
+	v_bfe_u32 v12, v4, 16, 1
+	v_add3_u32 v12, v12, v4, s67
+	v_or_b32_e32 v13, 0x400000, v4
+	v_cmp_u_f32_e64 s[8:9], v4, v4
+	s_nop 1
+	v_cndmask_b32_e64 v4, v12, v13, s[8:9]
+	v_bfe_u32 v12, v5, 16, 1
+	v_add3_u32 v12, v12, v5, s67
+	v_or_b32_e32 v13, 0x400000, v5
+	v_cmp_u_f32_e64 s[8:9], v5, v5
+	s_nop 1
+	v_cndmask_b32_e64 v5, v12, v13, s[8:9]
+	v_perm_b32 v5, v5, v4, s68
+	v_bfe_u32 v4, v2, 16, 1
+	v_add3_u32 v4, v4, v2, s67
+	v_or_b32_e32 v12, 0x400000, v2
+	v_cmp_u_f32_e64 s[8:9], v2, v2
+	s_nop 1
+	v_cndmask_b32_e64 v2, v4, v12, s[8:9]
+	v_bfe_u32 v4, v3, 16, 1
+	v_add3_u32 v4, v4, v3, s67
+	v_or_b32_e32 v12, 0x400000, v3
+	v_cmp_u_f32_e64 s[8:9], v3, v3
+	s_nop 1
+	v_cndmask_b32_e64 v3, v4, v12, s[8:9]
+	v_perm_b32 v4, v3, v2, s68
+	v_cmp_eq_u32_e64 s[8:9], 0, v14
+	global_store_dwordx2 v[10:11], v[4:5], off
+	s_and_b64 exec, exec, s[8:9]
+	s_cbranch_execz .LBB2_13
+	v_lshl_add_u64 v[2:3], s[38:39], 0, v[8:9]
+	v_mul_lo_u32 v4, v3, s58
+	v_mul_lo_u32 v5, v2, s57
+	v_mad_u64_u32 v[2:3], s[8:9], v2, s58, 0
+	v_add3_u32 v3, v3, v5, v4
+	v_mul_f32_e32 v4, 0x5f800000, v56
+	v_cmp_gt_f32_e64 s[8:9], s69, v56
+	v_lshl_add_u64 v[2:3], v[2:3], 2, s[12:13]
+	v_lshl_add_u64 v[2:3], v[6:7], 2, v[2:3]
+	v_cndmask_b32_e64 v4, v56, v4, s[8:9]
+	v_add_u32_e32 v5, 0xc0cafb0d, v4
+	v_ashrrev_i32_e32 v6, 23, v5
+	v_and_b32_e32 v5, 0xff800000, v5
+	v_sub_u32_e32 v4, v4, v5
+	v_add_f32_e32 v7, 1.0, v4
+	v_rcp_f32_e32 v7, v7
+	v_not_b32_e32 v5, 63
+	v_cndmask_b32_e64 v5, 0, v5, s[8:9]
+	v_add_f32_e32 v4, -1.0, v4
+	v_add_u32_e32 v5, v6, v5
+	v_mul_f32_e32 v6, v4, v7
+	v_mul_f32_e32 v7, v6, v6
+	v_mov_b32_e32 v8, 0x3e924925
+	v_fmamk_f32 v8, v7, 0x3e638e39, v8
+	v_fmaak_f32 v8, v8, v7, 0x3ecccccd
+	v_cvt_f32_i32_e32 v5, v5
+	v_fmaak_f32 v8, v8, v7, 0x3f2aaaab
+	v_mul_f32_e32 v7, v7, v8
+	v_sub_f32_e32 v7, v7, v4
+	v_fmac_f32_e32 v4, v6, v7
+	v_fmac_f32_e32 v4, 0xb102e308, v5
+	v_fmac_f32_e32 v4, 0x3f317218, v5
+	v_mov_b32_e32 v5, 0x7fc00000
+	v_cmp_lt_f32_e64 s[10:11], 0, v56
+	v_cmp_lg_f32_e64 s[8:9], s70, v56
+	v_mov_b32_e32 v6, 0xff800000
+	v_cndmask_b32_e64 v5, v5, v56, s[10:11]
+	v_cndmask_b32_e32 v5, v5, v6, vcc
+	s_and_b64 s[8:9], s[10:11], s[8:9]
+	v_cndmask_b32_e64 v4, v5, v4, s[8:9]
+	v_add_f32_e32 v4, v57, v4
+	v_mov_b32_e32 v5, 0x7f800000
+	v_cndmask_b32_e32 v4, v4, v5, vcc
+	global_store_dword v[2:3], v4, off
+	s_branch .LBB2_13
+.LBB2_41:
+	v_mov_b32_dpp v11, v57 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_max_f32_e32 v10, v11, v11
+	v_max_f32_e32 v12, v57, v57
+	v_max_f32_e32 v14, v12, v10
+	v_sub_f32_e32 v10, v57, v14
+	v_mul_f32_e32 v10, 0x3fb8aa3b, v10
+	v_sub_f32_e32 v11, v11, v14
+	v_exp_f32_e32 v10, v10
+	v_mul_f32_e32 v11, 0x3fb8aa3b, v11
+	v_exp_f32_e32 v12, v11
+	v_mov_b32_dpp v13, v56 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_mov_b32_dpp v6, v2 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_mov_b32_dpp v7, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_mov_b32_dpp v12, v4 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_mov_b32_dpp v13, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_pk_add_f32 v[4:5], v[4:5], v[12:13]
-	v_pk_add_f32 v[2:3], v[2:3], v[6:7]
-	s_cmp_lt_i32 s17, 5
-	s_cbranch_scc1 .LBB2_9
-.LBB2_37:
+	v_mov_b32_dpp v8, v4 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v9, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mul_f32_e32 v56, v56, v10
+	v_pk_mul_f32 v[4:5], v[4:5], v[10:11] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[2:3], v[2:3], v[10:11] op_sel_hi:[1,0]
+	v_fmac_f32_e32 v56, v13, v12
+	v_pk_fma_f32 v[4:5], v[8:9], v[12:13], v[4:5] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[2:3], v[6:7], v[12:13], v[2:3] op_sel_hi:[1,0,1]
+	v_mov_b32_e32 v57, v14
+	s_andn2_b64 vcc, exec, s[42:43]
+	s_cbranch_vccnz .LBB2_35
+.LBB2_42:
+	ds_swizzle_b32 v11, v57 offset:swizzle(SWAP,4)
+	v_max_f32_e32 v10, v57, v57
+	ds_swizzle_b32 v13, v56 offset:swizzle(SWAP,4)
 	ds_swizzle_b32 v6, v2 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v12, v4 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v13, v5 offset:swizzle(SWAP,4)
 	ds_swizzle_b32 v7, v3 offset:swizzle(SWAP,4)
-	s_waitcnt lgkmcnt(1)
-	v_pk_add_f32 v[4:5], v[4:5], v[12:13]
+	s_waitcnt lgkmcnt(3)
+	v_max_f32_e32 v12, v11, v11
+	v_max_f32_e32 v14, v10, v12
+	v_sub_f32_e32 v10, v57, v14
+	v_mul_f32_e32 v10, 0x3fb8aa3b, v10
+	v_sub_f32_e32 v11, v11, v14
+	ds_swizzle_b32 v8, v4 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v9, v5 offset:swizzle(SWAP,4)
+	v_exp_f32_e32 v10, v10
+	v_mul_f32_e32 v11, 0x3fb8aa3b, v11
+	v_exp_f32_e32 v12, v11
+	v_mov_b32_e32 v57, v14
+	v_mul_f32_e32 v56, v56, v10
+	v_pk_mul_f32 v[4:5], v[4:5], v[10:11] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[2:3], v[2:3], v[10:11] op_sel_hi:[1,0]
+	s_waitcnt lgkmcnt(4)
+	v_fmac_f32_e32 v56, v13, v12
+	s_waitcnt lgkmcnt(2)
+	v_pk_fma_f32 v[2:3], v[6:7], v[12:13], v[2:3] op_sel_hi:[1,0,1]
 	s_waitcnt lgkmcnt(0)
-	v_pk_add_f32 v[2:3], v[2:3], v[6:7]
-	s_cmp_lt_i32 s17, 9
-	s_cbranch_scc1 .LBB2_10
-.LBB2_38:
+	v_pk_fma_f32 v[4:5], v[8:9], v[12:13], v[4:5] op_sel_hi:[1,0,1]
+	s_andn2_b64 vcc, exec, s[44:45]
+	s_cbranch_vccnz .LBB2_36
+.LBB2_43:
+	ds_swizzle_b32 v11, v57 offset:swizzle(SWAP,8)
+	v_max_f32_e32 v10, v57, v57
+	ds_swizzle_b32 v13, v56 offset:swizzle(SWAP,8)
 	ds_swizzle_b32 v6, v2 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v12, v4 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v13, v5 offset:swizzle(SWAP,8)
 	ds_swizzle_b32 v7, v3 offset:swizzle(SWAP,8)
-	s_waitcnt lgkmcnt(1)
-	v_pk_add_f32 v[4:5], v[4:5], v[12:13]
+	s_waitcnt lgkmcnt(3)
+	v_max_f32_e32 v12, v11, v11
+	v_max_f32_e32 v14, v10, v12
+	v_sub_f32_e32 v10, v57, v14
+	v_mul_f32_e32 v10, 0x3fb8aa3b, v10
+	v_sub_f32_e32 v11, v11, v14
+	ds_swizzle_b32 v8, v4 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v9, v5 offset:swizzle(SWAP,8)
+	v_exp_f32_e32 v10, v10
+	v_mul_f32_e32 v11, 0x3fb8aa3b, v11
+	v_exp_f32_e32 v12, v11
+	v_mov_b32_e32 v57, v14
+	v_mul_f32_e32 v56, v56, v10
+	v_pk_mul_f32 v[4:5], v[4:5], v[10:11] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[2:3], v[2:3], v[10:11] op_sel_hi:[1,0]
+	s_waitcnt lgkmcnt(4)
+	v_fmac_f32_e32 v56, v13, v12
+	s_waitcnt lgkmcnt(2)
+	v_pk_fma_f32 v[2:3], v[6:7], v[12:13], v[2:3] op_sel_hi:[1,0,1]
 	s_waitcnt lgkmcnt(0)
-	v_pk_add_f32 v[2:3], v[2:3], v[6:7]
-	s_cmp_lt_i32 s17, 17
-	s_cbranch_scc1 .LBB2_11
-.LBB2_39:
-	ds_swizzle_b32 v6, v2 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v12, v4 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v13, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v7, v3 offset:swizzle(SWAP,16)
-	s_waitcnt lgkmcnt(1)
-	v_pk_add_f32 v[4:5], v[4:5], v[12:13]
+	v_pk_fma_f32 v[4:5], v[8:9], v[12:13], v[4:5] op_sel_hi:[1,0,1]
+	s_andn2_b64 vcc, exec, s[46:47]
+	s_cbranch_vccz .LBB2_37
+	s_branch .LBB2_38
+.LBB2_44:
+	s_mov_b64 s[0:1], 0
+.LBB2_45:
+	s_andn2_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB2_58
+	s_lshl_b32 s6, s54, 8
+	s_ashr_i32 s7, s6, 31
+	s_lshl_b64 s[4:5], s[24:25], 5
+	v_mov_b64_e32 v[2:3], s[6:7]
+	v_cmp_le_u64_e32 vcc, s[4:5], v[2:3]
+	s_cbranch_vccnz .LBB2_58
+	v_cvt_f32_u32_e32 v2, s51
+	v_cvt_f32_u32_e32 v3, s50
+	s_lshl_b32 s23, s53, 8
+	s_ashr_i32 s34, s23, 31
+	v_rcp_iflag_f32_e32 v2, v2
+	v_rcp_iflag_f32_e32 v3, v3
+	s_add_u32 s8, s4, -1
+	s_addc_u32 s9, s5, -1
+	v_mul_f32_e32 v2, 0x4f7ffffe, v2
+	v_cvt_u32_f32_e32 v2, v2
+	s_ashr_i32 s35, s21, 31
+	s_ashr_i32 s37, s22, 31
+	v_mul_f32_e32 v3, 0x4f7ffffe, v3
+	s_mul_hi_u32 s0, s24, s52
+	s_cmp_gt_i32 s33, 0
+	v_cvt_u32_f32_e32 v3, v3
+	v_mov_b32_e32 v37, s0
+	s_cselect_b64 s[26:27], -1, 0
+	s_sub_i32 s0, 0, s51
+	v_mul_lo_u32 v4, s0, v2
+	v_mul_hi_u32 v4, v2, v4
+	s_sub_i32 s0, 0, s50
+	v_add_u32_e32 v60, v2, v4
+	v_mul_lo_u32 v2, s0, v3
+	v_mov_b32_e32 v35, 0
+	s_mul_i32 s1, s24, s52
+	v_mul_hi_u32 v2, v3, v2
+	v_mov_b32_e32 v1, v35
+	v_mov_b32_e32 v36, s1
+	s_mov_b32 s36, s21
+	s_mul_hi_i32 s11, s20, s21
+	s_mul_i32 s10, s20, s21
+	s_mul_hi_i32 s21, s20, s22
+	s_mul_i32 s20, s20, s22
+	s_lshl_b64 s[28:29], s[24:25], 9
+	v_add_u32_e32 v61, v3, v2
+	s_movk_i32 s38, 0x7fff
+	s_mov_b32 s39, 0x7060302
+	s_mov_b32 s40, 0x800000
+	s_mov_b32 s41, 0x7f800000
+	v_mov_b32_e32 v62, 0xff800000
+	v_mov_b32_e32 v63, 0x7f800000
+	v_mov_b64_e32 v[38:39], s[4:5]
+	s_branch .LBB2_49
+.LBB2_48:
+	s_or_b64 exec, exec, s[30:31]
+	s_add_u32 s6, s6, s23
+	s_addc_u32 s7, s7, s34
+	v_cmp_ge_u64_e32 vcc, s[6:7], v[38:39]
+	s_cbranch_vccnz .LBB2_58
+.LBB2_49:
+	v_mov_b32_e32 v53, 0
+	v_mov_b32_e32 v52, 0
+	v_mov_b32_e32 v55, 0
+	v_mov_b32_e32 v54, 0
+	v_mov_b32_e32 v49, 0
+	v_mov_b32_e32 v48, 0
+	v_mov_b32_e32 v51, 0
+	v_mov_b32_e32 v50, 0
+	v_mov_b32_e32 v45, 0
+	v_mov_b32_e32 v44, 0
+	v_mov_b32_e32 v47, 0
+	v_mov_b32_e32 v46, 0
+	v_mov_b32_e32 v41, 0
+	v_mov_b32_e32 v40, 0
+	v_mov_b32_e32 v43, 0
+	v_mov_b32_e32 v42, 0
+	v_mov_b32_e32 v64, 0
+	v_mov_b32_e32 v65, 0xff7fc99e
+	s_and_saveexec_b64 s[0:1], s[26:27]
+	s_cbranch_execz .LBB2_55
+	v_mov_b32_e32 v3, s7
+	v_or_b32_e32 v2, s6, v0
+	v_mov_b32_e32 v4, s7
+	v_mov_b32_e32 v5, s9
+	v_cmp_lt_u64_e32 vcc, s[8:9], v[2:3]
+	v_mov_b32_e32 v66, 0
+	s_mov_b64 s[2:3], 0
+	v_cndmask_b32_e32 v3, v4, v5, vcc
+	v_mov_b32_e32 v4, s8
+	v_cndmask_b32_e32 v2, v2, v4, vcc
+	v_lshrrev_b64 v[4:5], 5, v[2:3]
+	v_lshl_add_u64 v[4:5], v[4:5], 0, v[36:37]
+	v_lshlrev_b64 v[6:7], 11, v[4:5]
+	v_lshlrev_b32_e32 v2, 4, v2
 	s_waitcnt lgkmcnt(0)
-	v_pk_add_f32 v[2:3], v[2:3], v[6:7]
-	s_cmp_lt_i32 s17, 33
-	s_cbranch_scc0 .LBB2_12
-	s_branch .LBB2_13
+	v_lshl_add_u64 v[6:7], s[16:17], 0, v[6:7]
+	v_and_b32_e32 v34, 0x1f0, v2
+	v_lshl_add_u64 v[56:57], v[6:7], 0, v[34:35]
+	v_lshl_add_u64 v[58:59], v[4:5], 2, s[18:19]
+	v_mov_b32_e32 v64, 0
+	v_mov_b32_e32 v67, 0xff7fc99e
+	v_mov_b32_e32 v34, 0
+	v_mov_b32_e32 v54, 0
+	v_mov_b32_e32 v55, 0
+	v_mov_b32_e32 v52, 0
+	v_mov_b32_e32 v53, 0
+	v_mov_b32_e32 v50, 0
+	v_mov_b32_e32 v51, 0
+	v_mov_b32_e32 v48, 0
+	v_mov_b32_e32 v49, 0
+	v_mov_b32_e32 v46, 0
+	v_mov_b32_e32 v47, 0
+	v_mov_b32_e32 v44, 0
+	v_mov_b32_e32 v45, 0
+	v_mov_b32_e32 v42, 0
+	v_mov_b32_e32 v43, 0
+	v_mov_b32_e32 v40, 0
+	v_mov_b32_e32 v41, v66
+	s_branch .LBB2_52
+.LBB2_51:
+	s_or_b64 exec, exec, s[30:31]
+	s_waitcnt vmcnt(4)
+	v_max3_f32 v65, v67, v68, v69
+	v_sub_f32_e32 v67, v67, v65
+	v_mul_f32_e32 v67, 0x3fb8aa3b, v67
+	v_exp_f32_e32 v70, v67
+	v_sub_f32_e32 v67, v68, v65
+	v_mul_f32_e32 v67, 0x3fb8aa3b, v67
+	v_exp_f32_e32 v68, v67
+	v_sub_f32_e32 v67, v69, v65
+	v_mul_f32_e32 v67, 0x3fb8aa3b, v67
+	v_exp_f32_e32 v72, v67
+	v_add_u32_e32 v34, 2, v34
+	v_mul_f32_e32 v64, v64, v70
+	v_pk_mul_f32 v[52:53], v[52:53], v[70:71] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[54:55], v[54:55], v[70:71] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[48:49], v[48:49], v[70:71] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[50:51], v[50:51], v[70:71] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[44:45], v[44:45], v[70:71] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[46:47], v[46:47], v[70:71] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[40:41], v[40:41], v[70:71] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[42:43], v[42:43], v[70:71] op_sel_hi:[1,0]
+	v_add_f32_e32 v64, v68, v64
+	s_waitcnt vmcnt(3)
+	v_pk_fma_f32 v[26:27], v[26:27], v[68:69], v[54:55] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[28:29], v[28:29], v[68:69], v[52:53] op_sel_hi:[1,0,1]
+	s_waitcnt vmcnt(2)
+	v_pk_fma_f32 v[18:19], v[18:19], v[68:69], v[50:51] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[20:21], v[20:21], v[68:69], v[48:49] op_sel_hi:[1,0,1]
+	s_waitcnt vmcnt(1)
+	v_pk_fma_f32 v[14:15], v[14:15], v[68:69], v[46:47] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[16:17], v[16:17], v[68:69], v[44:45] op_sel_hi:[1,0,1]
+	s_waitcnt vmcnt(0)
+	v_pk_fma_f32 v[10:11], v[10:11], v[68:69], v[42:43] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[12:13], v[12:13], v[68:69], v[40:41] op_sel_hi:[1,0,1]
+	v_cmp_le_i32_e32 vcc, s33, v34
+	v_lshl_add_u64 v[58:59], s[24:25], 2, v[58:59]
+	v_lshl_add_u64 v[56:57], s[28:29], 2, v[56:57]
+	v_add_f32_e32 v64, v72, v64
+	v_pk_fma_f32 v[52:53], v[32:33], v[72:73], v[28:29] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[54:55], v[30:31], v[72:73], v[26:27] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[48:49], v[24:25], v[72:73], v[20:21] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[50:51], v[22:23], v[72:73], v[18:19] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[44:45], v[8:9], v[72:73], v[16:17] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[46:47], v[6:7], v[72:73], v[14:15] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[40:41], v[4:5], v[72:73], v[12:13] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[42:43], v[2:3], v[72:73], v[10:11] op_sel_hi:[1,0,1]
+	s_or_b64 s[2:3], vcc, s[2:3]
+	v_mov_b32_e32 v67, v65
+	;;#ASMSTART
+	;;#ASMEND
+	;;#ASMSTART
+	;;#ASMEND
+	s_andn2_b64 exec, exec, s[2:3]
+	s_cbranch_execz .LBB2_54
+.LBB2_52:
+	global_load_dword v68, v[58:59], off
+	global_load_dwordx4 v[26:29], v[56:57], off
+	global_load_dwordx4 v[18:21], v[56:57], off offset:512
+	global_load_dwordx4 v[14:17], v[56:57], off offset:1024
+	global_load_dwordx4 v[10:13], v[56:57], off offset:1536
+	v_add_u32_e32 v2, 1, v34
+	v_lshl_add_u64 v[58:59], s[24:25], 2, v[58:59]
+	v_lshl_add_u64 v[56:57], s[28:29], 2, v[56:57]
+	v_cmp_gt_i32_e32 vcc, s33, v2
+	v_mov_b32_e32 v69, 0xff800000
+	v_mov_b32_e32 v2, v66
+	v_mov_b32_e32 v3, v66
+	v_mov_b32_e32 v4, v66
+	v_mov_b32_e32 v5, v66
+	v_mov_b32_e32 v6, v66
+	v_mov_b32_e32 v7, v66
+	v_mov_b32_e32 v8, v66
+	v_mov_b32_e32 v9, v66
+	v_mov_b32_e32 v22, v66
+	v_mov_b32_e32 v23, v66
+	v_mov_b32_e32 v24, v66
+	v_mov_b32_e32 v25, v66
+	v_mov_b32_e32 v30, v66
+	v_mov_b32_e32 v31, v66
+	v_mov_b32_e32 v32, v66
+	v_mov_b32_e32 v33, v66
+	;;#ASMSTART
+	;;#ASMEND
+	;;#ASMSTART
+	;;#ASMEND
+	s_and_saveexec_b64 s[30:31], vcc
+	s_cbranch_execz .LBB2_51
+	global_load_dword v69, v[58:59], off
+	global_load_dwordx4 v[30:33], v[56:57], off
+	global_load_dwordx4 v[22:25], v[56:57], off offset:512
+	global_load_dwordx4 v[6:9], v[56:57], off offset:1024
+	global_load_dwordx4 v[2:5], v[56:57], off offset:1536
+	s_branch .LBB2_51
+.LBB2_54:
+	s_or_b64 exec, exec, s[2:3]
+.LBB2_55:
+	s_or_b64 exec, exec, s[0:1]
+	v_lshl_add_u64 v[2:3], s[6:7], 0, v[0:1]
+	v_cmp_gt_u64_e32 vcc, s[4:5], v[2:3]
+	s_and_saveexec_b64 s[30:31], vcc
+	s_cbranch_execz .LBB2_48
+	v_lshlrev_b32_e32 v4, 2, v2
+	v_alignbit_b32 v2, v3, v2, 5
+	v_mul_hi_u32 v3, v2, v60
+	v_and_b32_e32 v14, 0x7c, v4
+	v_mul_lo_u32 v4, v3, s51
+	v_sub_u32_e32 v4, v2, v4
+	v_add_u32_e32 v5, 1, v3
+	v_cmp_le_u32_e32 vcc, s51, v4
+	v_lshlrev_b32_e32 v34, 1, v14
+	s_nop 0
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	v_subrev_u32_e32 v5, s51, v4
+	v_cndmask_b32_e32 v4, v4, v5, vcc
+	v_add_u32_e32 v5, 1, v3
+	v_cmp_le_u32_e32 vcc, s51, v4
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	v_mul_lo_u32 v4, v3, s51
+	v_sub_u32_e32 v4, v2, v4
+	v_mul_hi_u32 v2, v4, v61
+	v_mul_lo_u32 v5, v2, s50
+	v_sub_u32_e32 v5, v4, v5
+	v_add_u32_e32 v6, 1, v2
+	v_cmp_le_u32_e32 vcc, s50, v5
+	s_nop 1
+	v_cndmask_b32_e32 v2, v2, v6, vcc
+	v_subrev_u32_e32 v6, s50, v5
+	v_cndmask_b32_e32 v5, v5, v6, vcc
+	v_add_u32_e32 v6, 1, v2
+	v_cmp_le_u32_e32 vcc, s50, v5
+	s_nop 1
+	v_cndmask_b32_e32 v2, v2, v6, vcc
+	v_sub_u32_e32 v3, v3, v2
+	v_mad_u64_u32 v[4:5], s[0:1], v3, s50, v[4:5]
+	v_ashrrev_i32_e32 v3, 31, v2
+	v_lshl_add_u64 v[6:7], s[10:11], 0, v[2:3]
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_mad_u64_u32 v[8:9], s[0:1], v6, s22, v[4:5]
+	v_mul_lo_u32 v6, v6, s37
+	v_mul_lo_u32 v7, v7, s22
+	v_add3_u32 v9, v7, v9, v6
+	v_lshlrev_b64 v[6:7], 10, v[8:9]
+	v_rcp_f32_e32 v8, v64
+	v_cmp_eq_f32_e32 vcc, 0, v64
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[6:7], s[14:15], 0, v[6:7]
+	v_lshl_add_u64 v[6:7], v[6:7], 0, v[34:35]
+	v_cndmask_b32_e64 v8, v8, 0, vcc
+	v_pk_mul_f32 v[12:13], v[52:53], v[8:9] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[10:11], v[54:55], v[8:9] op_sel_hi:[1,0]
+	v_bfe_u32 v9, v12, 16, 1
+	v_add3_u32 v9, v9, v12, s38
+	v_or_b32_e32 v15, 0x400000, v12
+	v_cmp_u_f32_e64 s[0:1], v12, v12
+	v_bfe_u32 v12, v13, 16, 1
+	v_add3_u32 v12, v12, v13, s38
+	v_cndmask_b32_e64 v9, v9, v15, s[0:1]
+	v_or_b32_e32 v15, 0x400000, v13
+	v_cmp_u_f32_e64 s[0:1], v13, v13
+	s_nop 1
+	v_cndmask_b32_e64 v12, v12, v15, s[0:1]
+	v_perm_b32 v13, v12, v9, s39
+	v_bfe_u32 v9, v10, 16, 1
+	v_add3_u32 v9, v9, v10, s38
+	v_or_b32_e32 v12, 0x400000, v10
+	v_cmp_u_f32_e64 s[0:1], v10, v10
+	v_bfe_u32 v10, v11, 16, 1
+	v_add3_u32 v10, v10, v11, s38
+	v_cndmask_b32_e64 v9, v9, v12, s[0:1]
+	v_or_b32_e32 v12, 0x400000, v11
+	v_cmp_u_f32_e64 s[0:1], v11, v11
+	s_nop 1
+	v_cndmask_b32_e64 v10, v10, v12, s[0:1]
+	v_perm_b32 v12, v10, v9, s39
+	global_store_dwordx2 v[6:7], v[12:13], off
+	v_pk_mul_f32 v[12:13], v[48:49], v[8:9] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[10:11], v[50:51], v[8:9] op_sel_hi:[1,0]
+	v_bfe_u32 v9, v12, 16, 1
+	v_add3_u32 v9, v9, v12, s38
+	v_or_b32_e32 v15, 0x400000, v12
+	v_cmp_u_f32_e64 s[0:1], v12, v12
+	v_bfe_u32 v12, v13, 16, 1
+	v_add3_u32 v12, v12, v13, s38
+	v_cndmask_b32_e64 v9, v9, v15, s[0:1]
+	v_or_b32_e32 v15, 0x400000, v13
+	v_cmp_u_f32_e64 s[0:1], v13, v13
+	s_nop 1
+	v_cndmask_b32_e64 v12, v12, v15, s[0:1]
+	v_perm_b32 v13, v12, v9, s39
+	v_bfe_u32 v9, v10, 16, 1
+	v_add3_u32 v9, v9, v10, s38
+	v_or_b32_e32 v12, 0x400000, v10
+	v_cmp_u_f32_e64 s[0:1], v10, v10
+	v_bfe_u32 v10, v11, 16, 1
+	v_add3_u32 v10, v10, v11, s38
+	v_cndmask_b32_e64 v9, v9, v12, s[0:1]
+	v_or_b32_e32 v12, 0x400000, v11
+	v_cmp_u_f32_e64 s[0:1], v11, v11
+	s_nop 1
+	v_cndmask_b32_e64 v10, v10, v12, s[0:1]
+	v_perm_b32 v12, v10, v9, s39
+	global_store_dwordx2 v[6:7], v[12:13], off offset:256
+	v_pk_mul_f32 v[12:13], v[44:45], v[8:9] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[10:11], v[46:47], v[8:9] op_sel_hi:[1,0]
+	v_bfe_u32 v9, v12, 16, 1
+	v_add3_u32 v9, v9, v12, s38
+	v_or_b32_e32 v15, 0x400000, v12
+	v_cmp_u_f32_e64 s[0:1], v12, v12
+	v_bfe_u32 v12, v13, 16, 1
+	v_add3_u32 v12, v12, v13, s38
+	v_cndmask_b32_e64 v9, v9, v15, s[0:1]
+	v_or_b32_e32 v15, 0x400000, v13
+	v_cmp_u_f32_e64 s[0:1], v13, v13
+	s_nop 1
+	v_cndmask_b32_e64 v12, v12, v15, s[0:1]
+	v_perm_b32 v13, v12, v9, s39
+	v_bfe_u32 v9, v10, 16, 1
+	v_add3_u32 v9, v9, v10, s38
+	v_or_b32_e32 v12, 0x400000, v10
+	v_cmp_u_f32_e64 s[0:1], v10, v10
+	v_bfe_u32 v10, v11, 16, 1
+	v_add3_u32 v10, v10, v11, s38
+	v_cndmask_b32_e64 v9, v9, v12, s[0:1]
+	v_or_b32_e32 v12, 0x400000, v11
+	v_cmp_u_f32_e64 s[0:1], v11, v11
+	s_nop 1
+	v_cndmask_b32_e64 v10, v10, v12, s[0:1]
+	v_perm_b32 v12, v10, v9, s39
+	v_pk_mul_f32 v[10:11], v[42:43], v[8:9] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[8:9], v[40:41], v[8:9] op_sel_hi:[1,0]
+	global_store_dwordx2 v[6:7], v[12:13], off offset:512
+	v_bfe_u32 v12, v8, 16, 1
+	v_add3_u32 v12, v12, v8, s38
+	v_or_b32_e32 v13, 0x400000, v8
+	v_cmp_u_f32_e64 s[0:1], v8, v8
+	s_nop 1
+	v_cndmask_b32_e64 v8, v12, v13, s[0:1]
+	v_bfe_u32 v12, v9, 16, 1
+	v_add3_u32 v12, v12, v9, s38
+	v_or_b32_e32 v13, 0x400000, v9
+	v_cmp_u_f32_e64 s[0:1], v9, v9
+	s_nop 1
+	v_cndmask_b32_e64 v9, v12, v13, s[0:1]
+	v_perm_b32 v9, v9, v8, s39
+	v_bfe_u32 v8, v10, 16, 1
+	v_add3_u32 v8, v8, v10, s38
+	v_or_b32_e32 v12, 0x400000, v10
+	v_cmp_u_f32_e64 s[0:1], v10, v10
+	v_bfe_u32 v10, v11, 16, 1
+	v_add3_u32 v10, v10, v11, s38
+	v_cndmask_b32_e64 v8, v8, v12, s[0:1]
+	v_or_b32_e32 v12, 0x400000, v11
+	v_cmp_u_f32_e64 s[0:1], v11, v11
+	s_nop 1
+	v_cndmask_b32_e64 v10, v10, v12, s[0:1]
+	v_perm_b32 v8, v10, v8, s39
+	v_cmp_eq_u32_e64 s[0:1], 0, v14
+	global_store_dwordx2 v[6:7], v[8:9], off offset:768
+	s_and_b64 exec, exec, s[0:1]
+	s_cbranch_execz .LBB2_48
+	v_lshl_add_u64 v[4:5], s[20:21], 0, v[4:5]
+	v_mul_lo_u32 v6, v5, s36
+	v_mul_lo_u32 v7, v4, s35
+	v_mad_u64_u32 v[4:5], s[0:1], v4, s36, 0
+	v_add3_u32 v5, v5, v7, v6
+	v_lshl_add_u64 v[4:5], v[4:5], 2, s[12:13]
+	v_lshl_add_u64 v[2:3], v[2:3], 2, v[4:5]
+	v_mul_f32_e32 v4, 0x5f800000, v64
+	v_cmp_gt_f32_e64 s[0:1], s40, v64
+	v_mov_b32_e32 v8, 0x3e924925
+	v_cmp_lt_f32_e64 s[2:3], 0, v64
+	v_cndmask_b32_e64 v4, v64, v4, s[0:1]
+	v_add_u32_e32 v5, 0xc0cafb0d, v4
+	v_ashrrev_i32_e32 v6, 23, v5
+	v_and_b32_e32 v5, 0xff800000, v5
+	v_sub_u32_e32 v4, v4, v5
+	v_add_f32_e32 v7, 1.0, v4
+	v_rcp_f32_e32 v7, v7
+	v_not_b32_e32 v5, 63
+	v_cndmask_b32_e64 v5, 0, v5, s[0:1]
+	v_add_f32_e32 v4, -1.0, v4
+	v_add_u32_e32 v5, v6, v5
+	v_mul_f32_e32 v6, v4, v7
+	v_mul_f32_e32 v7, v6, v6
+	v_fmamk_f32 v8, v7, 0x3e638e39, v8
+	v_fmaak_f32 v8, v8, v7, 0x3ecccccd
+	v_cvt_f32_i32_e32 v5, v5
+	v_fmaak_f32 v8, v8, v7, 0x3f2aaaab
+	v_mul_f32_e32 v7, v7, v8
+	v_sub_f32_e32 v7, v7, v4
+	v_fmac_f32_e32 v4, v6, v7
+	v_fmac_f32_e32 v4, 0xb102e308, v5
+	v_fmac_f32_e32 v4, 0x3f317218, v5
+	v_mov_b32_e32 v5, 0x7fc00000
+	v_cmp_lg_f32_e64 s[0:1], s41, v64
+	v_cndmask_b32_e64 v5, v5, v64, s[2:3]
+	v_cndmask_b32_e32 v5, v5, v62, vcc
+	s_and_b64 s[0:1], s[2:3], s[0:1]
+	v_cndmask_b32_e64 v4, v5, v4, s[0:1]
+	v_add_f32_e32 v4, v65, v4
+	v_cndmask_b32_e32 v4, v4, v63, vcc
+	global_store_dword v[2:3], v4, off
+	s_branch .LBB2_48
+.LBB2_58:
+	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel mla_decode__combine
-		.amdhsa_group_segment_fixed_size 2048
+		.amdhsa_group_segment_fixed_size 7696
 		.amdhsa_private_segment_fixed_size 0
-		.amdhsa_kernarg_size 116
+		.amdhsa_kernarg_size 368
 		.amdhsa_user_sgpr_count 2
 		.amdhsa_user_sgpr_dispatch_ptr 0
 		.amdhsa_user_sgpr_queue_ptr 0
@@ -2943,9 +3629,9 @@ mla_decode__combine:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
-		.amdhsa_next_free_vgpr 58
-		.amdhsa_next_free_sgpr 34
-		.amdhsa_accum_offset 60
+		.amdhsa_next_free_vgpr 80
+		.amdhsa_next_free_sgpr 71
+		.amdhsa_accum_offset 80
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -2968,9 +3654,9 @@ mla_decode__combine:
 .Lfunc_end2:
 	.size	mla_decode__combine, .Lfunc_end2-mla_decode__combine
 
-	.set mla_decode__combine.num_vgpr, 58
+	.set mla_decode__combine.num_vgpr, 80
 	.set mla_decode__combine.num_agpr, 0
-	.set mla_decode__combine.numbered_sgpr, 34
+	.set mla_decode__combine.numbered_sgpr, 71
 	.set mla_decode__combine.num_named_barrier, 0
 	.set mla_decode__combine.private_seg_size, 0
 	.set mla_decode__combine.uses_vcc, 1
@@ -2983,147 +3669,208 @@ mla_decode__combine:
 	.type	mla_decode__rows32,@function
 mla_decode__rows32:
 	s_load_dwordx4 s[20:23], s[0:1], 0x58
-	s_load_dwordx2 s[34:35], s[0:1], 0x68
-	s_load_dwordx2 s[28:29], s[0:1], 0x30
-	s_load_dwordx4 s[8:11], s[0:1], 0x8
-	s_load_dwordx2 s[30:31], s[0:1], 0x18
+	s_load_dwordx2 s[28:29], s[0:1], 0x68
+	s_load_dwordx2 s[30:31], s[0:1], 0x30
+	s_load_dwordx4 s[24:27], s[0:1], 0x8
+	s_load_dwordx2 s[34:35], s[0:1], 0x18
 	v_readfirstlane_b32 s37, v0
-	s_mov_b32 s36, 0
 	s_waitcnt lgkmcnt(0)
 	v_cvt_f32_u32_e32 v1, s23
-	s_sub_i32 s5, 0, s23
+	v_cvt_f32_u32_e32 v2, s29
 	s_ashr_i32 s7, s20, 31
 	s_mov_b32 s6, s20
-	v_rcp_iflag_f32_e32 v2, v1
-	s_lshl_b64 s[6:7], s[6:7], 2
-	v_and_b32_e32 v1, 63, v0
-	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	v_cvt_u32_f32_e32 v2, v2
-	s_nop 0
-	v_readfirstlane_b32 s12, v2
-	v_cvt_f32_u32_e32 v2, s35
-	s_mul_i32 s5, s5, s12
-	s_mul_hi_u32 s5, s12, s5
-	s_add_i32 s12, s12, s5
+	v_rcp_iflag_f32_e32 v1, v1
+	s_sub_i32 s5, 0, s23
 	v_rcp_iflag_f32_e32 v2, v2
-	s_add_u32 s6, s28, s6
-	s_addc_u32 s7, s29, s7
-	s_load_dword s5, s[6:7], 0x0
+	s_lshl_b64 s[8:9], s[6:7], 2
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
 	v_mul_f32_e32 v2, 0x4f7ffffe, v2
 	v_cvt_u32_f32_e32 v2, v2
-	s_sub_i32 s6, 0, s35
-	s_mul_hi_u32 s38, s22, s12
+	v_readfirstlane_b32 s6, v1
+	s_mul_i32 s5, s5, s6
+	s_mul_hi_u32 s5, s6, s5
+	s_add_i32 s12, s6, s5
+	s_add_u32 s8, s30, s8
+	s_addc_u32 s9, s31, s9
+	s_load_dword s5, s[8:9], 0x0
+	v_readfirstlane_b32 s6, v2
+	s_sub_i32 s8, 0, s29
+	s_mul_i32 s8, s8, s6
+	s_mul_hi_u32 s8, s6, s8
 	s_waitcnt lgkmcnt(0)
-	s_add_i32 s5, s35, s5
-	v_readfirstlane_b32 s7, v2
-	s_mul_i32 s6, s6, s7
-	s_mul_hi_u32 s6, s7, s6
+	s_add_i32 s5, s29, s5
 	s_add_i32 s5, s5, -1
-	s_add_i32 s7, s7, s6
-	s_mul_hi_u32 s6, s5, s7
-	s_mul_i32 s7, s6, s35
-	s_sub_i32 s5, s5, s7
-	s_add_i32 s7, s6, 1
-	s_sub_i32 s12, s5, s35
-	s_cmp_ge_u32 s5, s35
-	s_cselect_b32 s6, s7, s6
-	s_cselect_b32 s5, s12, s5
-	s_add_i32 s7, s6, 1
-	s_cmp_ge_u32 s5, s35
-	s_cselect_b32 s5, s7, s6
+	s_add_i32 s6, s6, s8
+	s_mul_hi_u32 s6, s5, s6
+	s_mul_i32 s8, s6, s29
+	s_sub_i32 s5, s5, s8
+	s_add_i32 s8, s6, 1
+	s_sub_i32 s9, s5, s29
+	s_cmp_ge_u32 s5, s29
+	s_cselect_b32 s6, s8, s6
+	s_cselect_b32 s5, s9, s5
+	s_add_i32 s8, s6, 1
+	s_cmp_ge_u32 s5, s29
+	s_cselect_b32 s5, s8, s6
 	s_max_u32 s5, s5, 2
-	s_cmp_lt_i32 s20, 1
-	s_mul_i32 s33, s5, s4
-	s_cbranch_scc1 .LBB3_3
+	s_add_u32 s6, s20, 0x7f
+	v_and_b32_e32 v1, 63, v0
+	s_addc_u32 s7, s7, 0
+	s_lshr_b64 s[10:11], s[6:7], 7
+	v_add_u32_e32 v2, 1, v1
+	v_mad_u64_u32 v[4:5], s[6:7], v2, s10, -1
 	s_add_i32 s6, s20, -1
-	s_mov_b32 s7, 0
-.LBB3_2:
-	v_add_u32_e32 v2, s7, v1
-	v_min_i32_e32 v2, s6, v2
-	v_ashrrev_i32_e32 v3, 31, v2
-	v_lshl_add_u64 v[2:3], v[2:3], 2, s[28:29]
-	global_load_dword v2, v[2:3], off offset:4
-	s_add_i32 s7, s7, 64
+	v_lshl_add_u32 v3, s10, 6, v4
+	v_min_i32_e32 v5, s6, v4
+	v_add_u32_e32 v6, 1, v5
+	v_min_i32_e32 v5, s6, v3
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_add_u32_e32 v8, 1, v5
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[30:31]
+	v_ashrrev_i32_e32 v9, 31, v8
+	v_lshl_add_u64 v[8:9], v[8:9], 2, s[30:31]
+	global_load_dword v5, v[6:7], off
+	global_load_dword v10, v[8:9], off
+	s_mul_i32 s29, s5, s4
+	v_cmp_gt_i32_e64 s[6:7], s20, v3
+	v_cmp_gt_i32_e32 vcc, s20, v4
+	s_mul_hi_u32 s33, s22, s12
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v5
 	s_waitcnt vmcnt(0)
-	v_add_u32_e32 v2, -2, v2
-	v_cmp_ge_i32_e32 vcc, s33, v2
-	s_bcnt1_i32_b64 s12, vcc
-	s_add_i32 s36, s36, s12
-	s_cmp_ge_i32 s7, s20
-	s_cbranch_scc0 .LBB3_2
-.LBB3_3:
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[8:9], s29, v3
+	s_and_b64 s[8:9], vcc, s[8:9]
+	v_cmp_ge_i32_e32 vcc, s29, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[8:9]
+	s_and_b64 s[6:7], s[6:7], vcc
+	v_cmp_ne_u32_e64 s[8:9], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[6:7]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s6, s[8:9]
+	s_bcnt1_i32_b64 s7, vcc
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s36, s6, s10
+	s_add_i32 s6, s10, s36
+	s_add_i32 s6, s6, -1
+	s_min_i32 s10, s6, s20
+	s_cmp_ge_i32 s36, s10
+	s_cbranch_scc1 .LBB3_2
+.LBB3_1:
+	s_sub_i32 s6, s10, s36
+	s_ashr_i32 s7, s6, 31
+	s_add_u32 s6, s6, 0x7f
+	s_addc_u32 s7, s7, 0
+	s_lshr_b64 s[12:13], s[6:7], 7
+	v_mul_lo_u32 v3, v2, s12
+	s_add_i32 s8, s10, -1
+	v_add3_u32 v3, s36, -1, v3
+	v_lshl_add_u32 v8, s12, 6, v3
+	v_min_i32_e32 v4, s8, v3
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_min_i32_e32 v6, s8, v8
+	v_lshl_add_u64 v[4:5], v[4:5], 2, s[30:31]
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[30:31]
+	global_load_dword v9, v[4:5], off offset:4
+	global_load_dword v10, v[6:7], off offset:4
+	v_cmp_gt_i32_e32 vcc, s10, v3
+	v_cmp_gt_i32_e64 s[6:7], s10, v8
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v9
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[8:9], s29, v3
+	s_and_b64 s[8:9], vcc, s[8:9]
+	v_cmp_ge_i32_e32 vcc, s29, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[8:9]
+	s_and_b64 s[6:7], s[6:7], vcc
+	v_cmp_ne_u32_e64 s[8:9], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[6:7]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s6, s[8:9]
+	s_bcnt1_i32_b64 s7, vcc
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s6, s6, s12
+	s_add_i32 s36, s6, s36
+	s_add_i32 s6, s12, s36
+	s_add_i32 s6, s6, -1
+	s_min_i32 s10, s6, s10
+	s_cmp_ge_i32 s36, s10
+	s_cbranch_scc0 .LBB3_1
+.LBB3_2:
 	s_load_dwordx2 s[6:7], s[0:1], 0x0
 	s_cmp_ge_i32 s36, s20
-	s_cbranch_scc1 .LBB3_31
-	s_load_dwordx4 s[24:27], s[0:1], 0x20
+	s_cbranch_scc1 .LBB3_30
+	s_load_dwordx4 s[8:11], s[0:1], 0x20
 	s_load_dwordx8 s[12:19], s[0:1], 0x38
-	s_mul_i32 s0, s38, s23
+	s_mul_i32 s0, s33, s23
 	s_sub_i32 s0, s22, s0
-	s_lshr_b32 s58, s37, 8
-	s_bfe_u32 s60, s37, 0x20006
-	s_add_i32 s1, s38, 1
-	s_sub_i32 s35, s0, s23
+	s_lshr_b32 s40, s37, 8
+	s_bfe_u32 s62, s37, 0x20006
+	s_add_i32 s1, s33, 1
+	s_sub_i32 s38, s0, s23
 	s_cmp_ge_u32 s0, s23
-	s_cselect_b32 s1, s1, s38
-	s_cselect_b32 s0, s35, s0
-	s_add_i32 s35, s1, 1
+	s_cselect_b32 s1, s1, s33
+	s_cselect_b32 s0, s38, s0
+	s_add_i32 s33, s1, 1
 	s_cmp_ge_u32 s0, s23
-	v_mov_b32_e32 v3, 0x3fb8aa3b
-	s_cselect_b32 s35, s35, s1
-	s_waitcnt lgkmcnt(0)
-	v_mul_f32_e32 v3, s24, v3
-	s_add_i32 s0, s4, 1
-	s_lshl_b32 s43, s34, 6
-	s_ashr_i32 s44, s3, 31
+	s_cselect_b32 s33, s33, s1
+	s_add_i32 s43, s29, s5
+	s_lshl_b32 s44, s28, 6
+	s_ashr_i32 s45, s3, 31
 	s_mul_i32 s1, s3, 0x240
-	v_mul_f32_e32 v3, s26, v3
-	s_mul_i32 s26, s5, s0
 	s_mul_hi_i32 s0, s3, 0x240
-	s_add_u32 s46, s8, s1
-	s_addc_u32 s47, s9, s0
-	s_lshl_b32 s52, s58, 6
-	s_lshl_b32 s51, s60, 4
-	s_sub_i32 s8, 0, s52
-	s_cmp_eq_u32 s58, 0
-	s_cselect_b64 s[38:39], -1, 0
-	s_and_b64 s[0:1], s[38:39], exec
-	s_cselect_b32 s40, 0x200, s8
+	s_add_u32 s47, s24, s1
+	v_mov_b32_e32 v3, 0x3fb8aa3b
+	s_addc_u32 s48, s25, s0
+	s_lshl_b32 s53, s40, 6
+	s_waitcnt lgkmcnt(0)
+	v_mul_f32_e32 v3, s8, v3
+	s_lshl_b32 s52, s62, 4
+	s_sub_i32 s8, 0, s53
+	s_cmp_eq_u32 s40, 0
+	s_cselect_b64 s[24:25], -1, 0
+	s_and_b64 s[0:1], s[24:25], exec
+	v_mul_f32_e32 v3, s10, v3
+	s_cselect_b32 s38, 0x200, s8
 	s_lshl_b32 s0, s2, 5
 	v_and_b32_e32 v4, 15, v0
-	v_mul_f32_e32 v3, s27, v3
-	s_lshl4_add_u32 s0, s58, s0
-	s_lshl_b32 s1, s60, 10
+	v_mul_f32_e32 v3, s11, v3
+	s_lshl4_add_u32 s0, s40, s0
+	s_lshl_b32 s1, s62, 10
 	v_mul_f32_e32 v52, 4.0, v3
 	v_lshlrev_b32_e32 v3, 4, v0
 	v_mov_b32_e32 v55, 0
 	v_or_b32_e32 v109, s0, v4
-	s_lshl_b32 s0, s58, 12
+	s_lshl_b32 s0, s40, 12
 	s_add_i32 s1, s1, 0
 	v_and_b32_e32 v2, 48, v0
 	v_lshrrev_b32_e32 v108, 2, v1
 	v_and_b32_e32 v54, 48, v3
 	v_mov_b32_e32 v3, v55
 	s_add_i32 s0, s1, s0
-	s_mul_i32 s42, s35, s21
+	s_mul_i32 s42, s33, s21
 	v_lshl_add_u64 v[56:57], s[6:7], 0, v[2:3]
 	v_lshl_add_u32 v3, v108, 6, s0
-	s_lshl_b32 s0, s60, 13
-	s_ashr_i32 s41, s40, 31
-	s_or_b32 s53, s51, 64
-	s_add_i32 s54, s42, -1
-	s_ashr_i32 s55, s21, 31
-	s_mov_b32 s56, s21
-	s_ashr_i32 s57, s22, 31
+	s_lshl_b32 s0, s62, 13
+	s_ashr_i32 s39, s38, 31
+	s_or_b32 s54, s52, 64
+	s_add_i32 s55, s42, -1
+	s_ashr_i32 s56, s21, 31
+	s_mov_b32 s57, s21
+	s_ashr_i32 s58, s22, 31
 	s_add_i32 s6, s0, 0
 	s_add_i32 s21, s21, -1
-	s_cmp_eq_u32 s25, 0
-	s_cselect_b64 s[24:25], -1, 0
+	s_cmp_eq_u32 s9, 0
+	s_cselect_b64 s[40:41], -1, 0
 	v_lshrrev_b32_e32 v5, 4, v1
 	v_lshl_add_u32 v4, v4, 6, s1
-	s_and_b64 s[0:1], s[24:25], exec
-	v_lshl_or_b32 v6, s60, 7, v2
+	s_and_b64 s[0:1], s[40:41], exec
+	v_lshl_or_b32 v6, s62, 7, v2
 	v_lshrrev_b32_e32 v2, 3, v0
-	s_cselect_b32 s58, 0, s21
+	s_cselect_b32 s59, 0, s21
 	s_and_b32 s0, s37, 0xffffff00
 	v_bfe_u32 v10, v0, 2, 2
 	v_lshlrev_b32_e32 v12, 5, v5
@@ -3156,51 +3903,51 @@ mla_decode__rows32:
 	v_lshlrev_b32_e32 v0, 2, v6
 	v_mov_b32_e32 v1, v55
 	v_lshl_add_u64 v[60:61], s[16:17], 0, v[0:1]
-	v_or_b32_e32 v0, s60, v5
+	v_or_b32_e32 v0, s62, v5
 	v_add_lshl_u32 v7, v5, v7, 4
 	v_mul_i32_i24_e32 v8, -4, v5
 	v_cmp_eq_u32_e64 s[0:1], 0, v0
 	v_rcp_iflag_f32_e32 v5, v10
 	v_lshlrev_b32_e32 v0, 1, v6
-	v_cvt_f32_u32_e32 v6, s35
+	v_cvt_f32_u32_e32 v6, s33
 	v_lshl_add_u64 v[62:63], s[14:15], 0, v[0:1]
 	v_mul_f32_e32 v5, 0x4f7ffffe, v5
 	v_cvt_u32_f32_e32 v5, v5
 	v_rcp_iflag_f32_e32 v0, v6
 	s_sub_i32 s2, 0, s5
-	s_lshl_b32 s59, s60, 8
+	v_and_b32_e32 v2, 48, v2
 	v_readfirstlane_b32 s7, v5
 	v_mul_f32_e32 v0, 0x4f7ffffe, v0
 	v_cvt_u32_f32_e32 v0, v0
 	s_mul_i32 s2, s2, s7
 	s_mul_hi_u32 s2, s7, s2
-	s_add_i32 s60, s7, s2
-	s_sub_i32 s2, 0, s35
+	s_add_i32 s16, s7, s2
+	s_sub_i32 s2, 0, s33
 	v_mul_lo_u32 v1, s2, v0
 	v_mul_hi_u32 v1, v0, v1
 	v_add_u32_e32 v114, v0, v1
-	v_and_b32_e32 v2, 48, v2
+	v_and_b32_e32 v7, 48, v7
 	v_mbcnt_lo_u32_b32 v0, -1, 0
 	v_mbcnt_hi_u32_b32 v0, -1, v0
-	v_and_b32_e32 v7, 48, v7
+	s_lshl_b32 s60, s62, 8
 	v_lshlrev_b32_e32 v0, 2, v0
-	s_movk_i32 s45, 0x240
-	s_mov_b32 s48, s23
-	s_mul_hi_i32 s49, s23, 0x9000
-	s_mul_i32 s50, s23, 0x9000
+	s_movk_i32 s46, 0x240
+	s_mov_b32 s49, s23
+	s_mul_hi_i32 s50, s23, 0x9000
+	s_mul_i32 s51, s23, 0x9000
 	s_mulk_i32 s23, 0x240
 	v_mov_b32_e32 v58, v52
 	v_mov_b32_e32 v59, v52
-	v_add_u32_e32 v111, s59, v110
-	v_add_f32_e64 v113, s27, s27
-	s_ashr_i32 s27, s42, 31
-	v_subrev_u32_e32 v115, s51, v8
+	v_add_u32_e32 v111, s60, v110
+	v_add_f32_e64 v113, s11, s11
+	s_ashr_i32 s61, s42, 31
+	v_subrev_u32_e32 v115, s52, v8
 	v_add_u32_e32 v116, v4, v7
 	s_mov_b32 s2, 0x43000000
 	v_add_u32_e32 v117, s6, v11
 	v_add_u32_e32 v118, s6, v12
 	v_add_u32_e32 v119, s6, v9
-	s_mov_b32 s61, 0x5010400
+	s_mov_b32 s17, 0x5010400
 	s_mov_b32 s62, 0x5040100
 	s_mov_b32 s63, 0x7060302
 	s_mov_b32 s64, 0x7030602
@@ -3214,51 +3961,51 @@ mla_decode__rows32:
 	v_not_b32_e32 v124, 63
 	v_mov_b32_e32 v125, 0x7fc00000
 	v_mov_b32_e32 v126, 0x7f800000
-	s_branch .LBB3_7
-.LBB3_5:
-	s_or_b64 exec, exec, s[16:17]
+	s_branch .LBB3_6
+.LBB3_4:
+	s_or_b64 exec, exec, s[14:15]
 	s_add_i32 s36, s36, 1
 	s_cmp_ge_i32 s36, s20
-	s_cselect_b64 s[14:15], -1, 0
+	s_cselect_b64 s[10:11], -1, 0
+.LBB3_5:
+	s_and_b64 vcc, exec, s[10:11]
+	s_cbranch_vccnz .LBB3_30
 .LBB3_6:
-	s_and_b64 vcc, exec, s[14:15]
-	s_cbranch_vccnz .LBB3_31
-.LBB3_7:
 	s_ashr_i32 s37, s36, 31
 	s_lshl_b64 s[8:9], s[36:37], 2
-	s_add_u32 s6, s28, s8
-	s_addc_u32 s7, s29, s9
+	s_add_u32 s6, s30, s8
+	s_addc_u32 s7, s31, s9
 	s_load_dword s37, s[6:7], 0x0
-	s_mov_b64 s[14:15], -1
+	s_mov_b64 s[10:11], -1
 	s_waitcnt lgkmcnt(0)
-	s_cmp_ge_i32 s37, s26
-	s_cbranch_scc1 .LBB3_6
-	s_add_u32 s8, s30, s8
-	s_addc_u32 s9, s31, s9
+	s_cmp_ge_i32 s37, s43
+	s_cbranch_scc1 .LBB3_5
+	s_add_u32 s8, s34, s8
+	s_addc_u32 s9, s35, s9
 	s_load_dword s6, s[6:7], 0x4
 	s_nop 0
 	s_load_dword s7, s[8:9], 0x0
-	s_sub_i32 s68, s33, s37
+	s_sub_i32 s68, s29, s37
 	s_add_i32 s8, s68, s5
 	s_waitcnt lgkmcnt(0)
 	s_add_i32 s6, s6, -2
-	s_min_i32 s7, s43, s7
+	s_min_i32 s7, s44, s7
 	s_max_i32 s69, s7, 0
 	s_lshl_b32 s7, s8, 6
 	s_min_i32 s8, s7, s69
-	s_cmp_le_i32 s6, s26
-	s_cselect_b64 s[14:15], -1, 0
-	s_and_b64 s[6:7], s[14:15], exec
+	s_cmp_le_i32 s6, s43
+	s_cselect_b64 s[10:11], -1, 0
+	s_and_b64 s[6:7], s[10:11], exec
 	s_cselect_b32 s70, s69, s8
 	s_max_i32 s6, s68, 0
 	s_lshl_b32 s74, s6, 6
 	s_cmp_lt_i32 s74, s70
-	s_cbranch_scc1 .LBB3_10
+	s_cbranch_scc1 .LBB3_9
 	s_mov_b64 s[6:7], 0
-	s_branch .LBB3_11
-.LBB3_10:
+	s_branch .LBB3_10
+.LBB3_9:
 	s_mov_b64 s[6:7], -1
-.LBB3_11:
+.LBB3_10:
 	s_andn2_b64 vcc, exec, s[6:7]
 	v_mov_b32_e32 v2, 0
 	v_mov_b32_e32 v22, 0
@@ -3294,14 +4041,14 @@ mla_decode__rows32:
 	v_mov_b32_e32 v33, 0
 	v_mov_b32_e32 v100, 0
 	v_mov_b32_e32 v53, 0xff7fc99e
-	s_cbranch_vccnz .LBB3_23
-	s_mul_hi_i32 s7, s36, s34
-	s_mul_i32 s6, s36, s34
+	s_cbranch_vccnz .LBB3_22
+	s_mul_hi_i32 s7, s36, s28
+	s_mul_i32 s6, s36, s28
 	s_lshl_b64 s[6:7], s[6:7], 2
-	s_add_u32 s6, s10, s6
-	s_addc_u32 s7, s11, s7
+	s_add_u32 s6, s26, s6
+	s_addc_u32 s7, s27, s7
 	s_add_i32 s71, s70, -1
-	s_or_b32 s8, s74, s51
+	s_or_b32 s8, s74, s52
 	s_and_b32 s72, s71, -16
 	s_min_i32 s8, s72, s8
 	s_lshr_b32 s9, s8, 4
@@ -3312,25 +4059,25 @@ mla_decode__rows32:
 	v_mov_b32_e32 v129, 0xff7fc99e
 	v_mov_b32_e32 v128, 0
 	s_waitcnt lgkmcnt(0)
-	s_mul_i32 s16, s49, s9
-	s_mul_hi_u32 s17, s50, s9
-	s_add_i32 s17, s17, s16
-	s_mul_i32 s9, s50, s9
-	s_add_u32 s9, s46, s9
-	s_addc_u32 s16, s47, s17
-	s_and_b32 s17, s8, 48
-	s_mul_hi_i32 s73, s17, s23
-	s_mul_i32 s17, s17, s23
-	s_add_u32 s9, s9, s17
-	s_addc_u32 s16, s16, s73
-	s_sub_i32 s17, s71, s8
-	v_min3_i32 v0, s17, v108, 15
-	s_add_u32 s8, s9, s52
+	s_mul_i32 s14, s50, s9
+	s_mul_hi_u32 s15, s51, s9
+	s_add_i32 s15, s15, s14
+	s_mul_i32 s9, s51, s9
+	s_add_u32 s9, s47, s9
+	s_addc_u32 s14, s48, s15
+	s_and_b32 s15, s8, 48
+	s_mul_hi_i32 s73, s15, s23
+	s_mul_i32 s15, s15, s23
+	s_add_u32 s9, s9, s15
+	s_addc_u32 s14, s14, s73
+	s_sub_i32 s15, s71, s8
+	v_min3_i32 v0, s15, v108, 15
+	s_add_u32 s8, s9, s53
 	v_mul_lo_u32 v0, v0, s23
-	s_addc_u32 s9, s16, 0
+	s_addc_u32 s9, s14, 0
 	v_ashrrev_i32_e32 v1, 31, v0
 	v_lshl_add_u64 v[0:1], s[8:9], 0, v[0:1]
-	s_add_i32 s8, s74, s53
+	s_add_i32 s8, s74, s54
 	s_min_i32 s8, s72, s8
 	v_lshl_add_u64 v[16:17], v[0:1], 0, v[54:55]
 	s_lshr_b32 s8, s8, 4
@@ -3338,40 +4085,40 @@ mla_decode__rows32:
 	global_load_dwordx4 v[4:7], v[16:17], off offset:128
 	global_load_dwordx4 v[8:11], v[16:17], off offset:256
 	global_load_dwordx4 v[12:15], v[16:17], off offset:384
-	v_lshl_add_u64 v[16:17], v[16:17], 0, s[40:41]
+	v_lshl_add_u64 v[16:17], v[16:17], 0, s[38:39]
 	s_and_b32 s8, s8, 0xffffffc
 	global_load_dwordx4 v[16:19], v[16:17], off
 	s_load_dword s73, s[6:7], s8 offset:0x0
 	;;#ASMSTART
 	;;#ASMEND
 	v_mov_b32_e32 v130, 0xff7fc99e
-	v_min_i32_e32 v20, s54, v20
+	v_min_i32_e32 v20, s55, v20
 	v_mul_hi_u32 v21, v20, v114
-	v_mul_lo_u32 v22, v21, s35
+	v_mul_lo_u32 v22, v21, s33
 	v_sub_u32_e32 v22, v20, v22
 	v_add_u32_e32 v23, 1, v21
-	v_cmp_le_u32_e32 vcc, s35, v22
+	v_cmp_le_u32_e32 vcc, s33, v22
 	s_nop 1
 	v_cndmask_b32_e32 v21, v21, v23, vcc
-	v_subrev_u32_e32 v23, s35, v22
+	v_subrev_u32_e32 v23, s33, v22
 	v_cndmask_b32_e32 v22, v22, v23, vcc
 	v_add_u32_e32 v23, 1, v21
-	v_cmp_le_u32_e32 vcc, s35, v22
+	v_cmp_le_u32_e32 vcc, s33, v22
 	s_nop 1
 	v_cndmask_b32_e32 v22, v21, v23, vcc
 	v_sub_u32_e32 v21, s3, v22
-	v_mad_u64_u32 v[20:21], s[8:9], v21, s35, v[20:21]
+	v_mad_u64_u32 v[20:21], s[8:9], v21, s33, v[20:21]
 	v_ashrrev_i32_e32 v23, 31, v22
-	v_mov_b32_e32 v21, s56
+	v_mov_b32_e32 v21, s57
 	v_mad_i64_i32 v[22:23], s[8:9], s36, v21, v[22:23]
 	v_ashrrev_i32_e32 v21, 31, v20
 	v_mad_u64_u32 v[20:21], s[8:9], v22, s22, v[20:21]
-	v_mul_lo_u32 v22, v22, s57
+	v_mul_lo_u32 v22, v22, s58
 	v_mul_lo_u32 v23, v23, s22
-	v_mad_u64_u32 v[44:45], s[8:9], v20, s45, v[56:57]
+	v_mad_u64_u32 v[44:45], s[8:9], v20, s46, v[56:57]
 	v_add3_u32 v21, v23, v21, v22
 	v_mov_b32_e32 v20, v45
-	v_mad_u64_u32 v[20:21], s[8:9], v21, s45, v[20:21]
+	v_mad_u64_u32 v[20:21], s[8:9], v21, s46, v[20:21]
 	v_mov_b32_e32 v45, v20
 	global_load_dwordx4 v[20:23], v[44:45], off
 	global_load_dwordx4 v[28:31], v[44:45], off offset:64
@@ -3381,7 +4128,7 @@ mla_decode__rows32:
 	global_load_dwordx4 v[40:43], v[44:45], off offset:320
 	global_load_dwordx4 v[46:49], v[44:45], off offset:384
 	global_load_dwordx4 v[64:67], v[44:45], off offset:448
-	s_sub_i32 s8, s69, s58
+	s_sub_i32 s8, s69, s59
 	s_min_i32 s75, s8, s70
 	s_waitcnt vmcnt(7)
 	v_and_b32_e32 v50, 0x7f7f7f7f, v23
@@ -3785,8 +4532,8 @@ mla_decode__rows32:
 	v_mov_b32_e32 v49, 0
 	v_mov_b32_e32 v50, 0
 	v_mov_b32_e32 v51, 0
-	s_branch .LBB3_14
-.LBB3_13:
+	s_branch .LBB3_13
+.LBB3_12:
 	s_nop 3
 	v_max_f32_e32 v53, v101, v101
 	v_max_f32_e32 v104, v100, v100
@@ -3882,12 +4629,12 @@ mla_decode__rows32:
 	ds_read2st64_b32 v[162:163], v119 offset0:24 offset1:28
 	ds_read2_b32 v[164:165], v164 offset1:16
 	s_waitcnt lgkmcnt(14)
-	v_perm_b32 v105, v135, v134, s61
+	v_perm_b32 v105, v135, v134, s17
 	s_waitcnt lgkmcnt(13)
-	v_perm_b32 v129, v138, v136, s61
+	v_perm_b32 v129, v138, v136, s17
 	s_waitcnt lgkmcnt(12)
-	v_perm_b32 v166, v141, v140, s61
-	v_perm_b32 v167, v139, v137, s61
+	v_perm_b32 v166, v141, v140, s17
+	v_perm_b32 v167, v139, v137, s17
 	v_perm_b32 v131, v135, v134, s64
 	v_perm_b32 v138, v138, v136, s64
 	v_perm_b32 v139, v139, v137, s64
@@ -3900,26 +4647,26 @@ mla_decode__rows32:
 	v_perm_b32 v134, v138, v131, s62
 	v_perm_b32 v135, v139, v140, s62
 	s_waitcnt lgkmcnt(11)
-	v_perm_b32 v141, v143, v142, s61
+	v_perm_b32 v141, v143, v142, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[36:39], v[136:137], v[106:107], v[36:39]
 	v_perm_b32 v136, v138, v131, s63
 	v_perm_b32 v137, v139, v140, s63
 	s_waitcnt lgkmcnt(9)
-	v_perm_b32 v168, v146, v144, s61
+	v_perm_b32 v168, v146, v144, s17
 	v_perm_b32 v142, v143, v142, s64
 	v_perm_b32 v143, v146, v144, s64
 	s_waitcnt lgkmcnt(8)
-	v_perm_b32 v144, v149, v148, s61
-	v_perm_b32 v146, v147, v145, s61
+	v_perm_b32 v144, v149, v148, s17
+	v_perm_b32 v146, v147, v145, s17
 	v_perm_b32 v148, v149, v148, s64
 	v_perm_b32 v145, v147, v145, s64
 	s_waitcnt lgkmcnt(7)
-	v_perm_b32 v147, v151, v150, s61
+	v_perm_b32 v147, v151, v150, s17
 	s_waitcnt lgkmcnt(5)
-	v_perm_b32 v149, v154, v152, s61
+	v_perm_b32 v149, v154, v152, s17
 	s_waitcnt lgkmcnt(4)
-	v_perm_b32 v129, v157, v156, s61
-	v_perm_b32 v131, v155, v153, s61
+	v_perm_b32 v129, v157, v156, s17
+	v_perm_b32 v131, v155, v153, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[28:31], v[134:135], v[106:107], v[28:31]
 	v_perm_b32 v134, v149, v147, s62
 	v_perm_b32 v135, v131, v129, s62
@@ -3934,21 +4681,21 @@ mla_decode__rows32:
 	v_perm_b32 v134, v105, v150, s62
 	v_perm_b32 v135, v129, v138, s62
 	s_waitcnt lgkmcnt(3)
-	v_perm_b32 v131, v159, v158, s61
+	v_perm_b32 v131, v159, v158, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[44:47], v[136:137], v[106:107], v[44:47]
 	v_perm_b32 v136, v105, v150, s63
 	v_perm_b32 v137, v129, v138, s63
 	s_waitcnt lgkmcnt(1)
-	v_perm_b32 v105, v162, v160, s61
+	v_perm_b32 v105, v162, v160, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[32:35], v[134:135], v[106:107], v[32:35]
 	v_perm_b32 v134, v168, v141, s62
 	v_perm_b32 v135, v146, v144, s62
-	v_perm_b32 v138, v163, v161, s61
+	v_perm_b32 v138, v163, v161, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[48:51], v[136:137], v[106:107], v[48:51]
 	v_perm_b32 v106, v168, v141, s63
 	v_perm_b32 v107, v146, v144, s63
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v137, v165, v164, s61
+	v_perm_b32 v137, v165, v164, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[20:23], v[134:135], v[132:133], v[20:23]
 	v_perm_b32 v134, v143, v142, s62
 	v_perm_b32 v135, v145, v148, s62
@@ -3974,8 +4721,8 @@ mla_decode__rows32:
 	v_mov_b32_e32 v129, v53
 	v_mfma_f32_16x16x32_fp8_fp8 v[32:35], v[134:135], v[132:133], v[32:35]
 	v_mfma_f32_16x16x32_fp8_fp8 v[48:51], v[106:107], v[132:133], v[48:51]
-	s_cbranch_vccz .LBB3_22
-.LBB3_14:
+	s_cbranch_vccz .LBB3_21
+.LBB3_13:
 	s_waitcnt vmcnt(4)
 	v_and_b32_e32 v53, 0x7f7f7f7f, v3
 	v_and_b32_e32 v100, 0x7f7f7f7f, v2
@@ -4145,9 +4892,9 @@ mla_decode__rows32:
 	v_or_b32_e32 v102, v100, v105
 	v_or_b32_e32 v101, v101, v104
 	v_or_b32_e32 v100, v134, v107
-	s_andn2_b64 vcc, exec, s[38:39]
+	s_andn2_b64 vcc, exec, s[24:25]
 	ds_write_b128 v122, v[100:103] offset:24576
-	s_cbranch_vccnz .LBB3_16
+	s_cbranch_vccnz .LBB3_15
 	s_waitcnt vmcnt(0)
 	v_and_b32_e32 v53, 0x7f7f7f7f, v19
 	v_and_b32_e32 v100, 0x7f7f7f7f, v18
@@ -4190,59 +4937,59 @@ mla_decode__rows32:
 	v_or_b32_e32 v101, v101, v104
 	v_or_b32_e32 v100, v134, v107
 	ds_write_b128 v122, v[100:103] offset:32768
-.LBB3_16:
+.LBB3_15:
 	s_add_i32 s76, s74, 64
 	s_cmp_ge_i32 s76, s70
 	s_cselect_b64 s[8:9], -1, 0
 	s_cmp_lt_i32 s76, s70
-	s_mov_b64 s[16:17], -1
+	s_mov_b64 s[14:15], -1
 	s_waitcnt lgkmcnt(0)
 	s_barrier
-	s_cbranch_scc1 .LBB3_18
-	s_add_i32 s77, s51, s74
-	s_mov_b64 s[16:17], 0
-.LBB3_18:
-	s_andn2_b64 vcc, exec, s[16:17]
-	s_cbranch_vccnz .LBB3_20
-	s_mul_i32 s16, s49, s73
-	s_mul_hi_u32 s17, s50, s73
-	s_add_i32 s17, s17, s16
-	s_mul_i32 s16, s50, s73
-	s_add_u32 s16, s46, s16
-	s_addc_u32 s17, s47, s17
-	s_add_i32 s77, s51, s74
+	s_cbranch_scc1 .LBB3_17
+	s_add_i32 s77, s52, s74
+	s_mov_b64 s[14:15], 0
+.LBB3_17:
+	s_andn2_b64 vcc, exec, s[14:15]
+	s_cbranch_vccnz .LBB3_19
+	s_mul_i32 s14, s50, s73
+	s_mul_hi_u32 s15, s51, s73
+	s_add_i32 s15, s15, s14
+	s_mul_i32 s14, s51, s73
+	s_add_u32 s14, s47, s14
+	s_addc_u32 s15, s48, s15
+	s_add_i32 s77, s52, s74
 	s_add_i32 s73, s77, 64
 	s_min_i32 s73, s72, s73
 	s_and_b32 s74, s73, 48
 	s_mul_hi_i32 s78, s74, s23
 	s_mul_i32 s74, s74, s23
-	s_add_u32 s16, s16, s74
-	s_addc_u32 s17, s17, s78
+	s_add_u32 s14, s14, s74
+	s_addc_u32 s15, s15, s78
 	s_sub_i32 s73, s71, s73
 	v_min3_i32 v0, s73, v108, 15
-	s_add_u32 s16, s16, s52
+	s_add_u32 s14, s14, s53
 	v_mul_lo_u32 v0, v0, s23
-	s_addc_u32 s17, s17, 0
+	s_addc_u32 s15, s15, 0
 	v_ashrrev_i32_e32 v1, 31, v0
-	v_lshl_add_u64 v[0:1], s[16:17], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[14:15], 0, v[0:1]
 	s_waitcnt vmcnt(0)
 	v_lshl_add_u64 v[16:17], v[0:1], 0, v[54:55]
 	global_load_dwordx4 v[0:3], v[16:17], off
 	global_load_dwordx4 v[4:7], v[16:17], off offset:128
 	global_load_dwordx4 v[8:11], v[16:17], off offset:256
 	global_load_dwordx4 v[12:15], v[16:17], off offset:384
-	v_lshl_add_u64 v[16:17], v[16:17], 0, s[40:41]
+	v_lshl_add_u64 v[16:17], v[16:17], 0, s[38:39]
 	global_load_dwordx4 v[16:19], v[16:17], off
-.LBB3_20:
+.LBB3_19:
 	ds_read_b128 v[102:105], v116
 	ds_read_b128 v[132:135], v116 offset:32768
-	s_add_i32 s16, s77, 0x80
-	s_min_i32 s16, s72, s16
-	s_lshr_b32 s16, s16, 4
+	s_add_i32 s14, s77, 0x80
+	s_min_i32 s14, s72, s14
+	s_lshr_b32 s14, s14, 4
 	s_waitcnt lgkmcnt(1)
 	v_mfma_f32_16x16x32_fp8_fp8 v[100:103], v[102:103], v[66:67], 0
-	s_and_b32 s16, s16, 0xffffffc
-	s_load_dword s73, s[6:7], s16 offset:0x0
+	s_and_b32 s14, s14, 0xffffffc
+	s_load_dword s73, s[6:7], s14 offset:0x0
 	v_mov_b32_e32 v53, v52
 	v_mfma_f32_16x16x32_fp8_fp8 v[100:103], v[104:105], v[64:65], v[100:103]
 	ds_read_b128 v[104:107], v116 offset:4096
@@ -4278,27 +5025,27 @@ mla_decode__rows32:
 	s_nop 6
 	v_pk_mul_f32 v[102:103], v[52:53], v[102:103]
 	v_pk_mul_f32 v[100:101], v[58:59], v[100:101]
-	s_cbranch_scc1 .LBB3_13
+	s_cbranch_scc1 .LBB3_12
 	v_mov_b32_e32 v53, v109
 	;;#ASMSTART
 	;;#ASMEND
 	s_nop 0
-	v_min_i32_e32 v53, s54, v53
+	v_min_i32_e32 v53, s55, v53
 	v_mul_hi_u32 v104, v53, v114
-	v_mul_lo_u32 v105, v104, s35
+	v_mul_lo_u32 v105, v104, s33
 	v_sub_u32_e32 v53, v53, v105
 	v_add_u32_e32 v106, 1, v104
-	v_cmp_le_u32_e32 vcc, s35, v53
-	v_subrev_u32_e32 v105, s35, v53
+	v_cmp_le_u32_e32 vcc, s33, v53
+	v_subrev_u32_e32 v105, s33, v53
 	s_nop 0
 	v_cndmask_b32_e32 v104, v104, v106, vcc
 	v_cndmask_b32_e32 v53, v53, v105, vcc
 	v_add_u32_e32 v105, 1, v104
-	v_cmp_le_u32_e32 vcc, s35, v53
+	v_cmp_le_u32_e32 vcc, s33, v53
 	s_nop 1
 	v_cndmask_b32_e32 v53, v104, v105, vcc
 	v_subrev_u32_e32 v53, s21, v53
-	v_cndmask_b32_e64 v53, v53, 0, s[24:25]
+	v_cndmask_b32_e64 v53, v53, 0, s[40:41]
 	v_add_u32_e32 v53, s69, v53
 	v_min_i32_e32 v53, s70, v53
 	v_add_u32_e32 v53, v53, v127
@@ -4314,8 +5061,8 @@ mla_decode__rows32:
 	v_cmp_lt_i32_e32 vcc, 0, v53
 	s_nop 1
 	v_cndmask_b32_e32 v100, v123, v100, vcc
-	s_branch .LBB3_13
-.LBB3_22:
+	s_branch .LBB3_12
+.LBB3_21:
 	s_waitcnt vmcnt(4)
 	v_mov_b32_e32 v2, v23
 	v_mov_b32_e32 v0, v21
@@ -4343,10 +5090,10 @@ mla_decode__rows32:
 	v_mov_b32_e32 v35, v50
 	v_mov_b32_e32 v13, v49
 	v_mov_b32_e32 v33, v48
-.LBB3_23:
+.LBB3_22:
 	s_waitcnt vmcnt(0)
 	ds_swizzle_b32 v16, v100 offset:swizzle(SWAP,16)
-	v_add_u32_e32 v18, s59, v112
+	v_add_u32_e32 v18, s60, v112
 	s_waitcnt lgkmcnt(0)
 	s_barrier
 	v_add_f32_e32 v16, v100, v16
@@ -4363,8 +5110,8 @@ mla_decode__rows32:
 	;;#ASMEND
 	s_nop 0
 	v_cmp_gt_i32_e32 vcc, s42, v44
-	s_and_saveexec_b64 s[16:17], vcc
-	s_cbranch_execz .LBB3_5
+	s_and_saveexec_b64 s[14:15], vcc
+	s_cbranch_execz .LBB3_4
 	s_waitcnt lgkmcnt(1)
 	v_add_f32_e32 v18, v18, v19
 	s_waitcnt lgkmcnt(0)
@@ -4404,8 +5151,8 @@ mla_decode__rows32:
 	v_rcp_f32_e32 v17, v16
 	s_cmp_gt_i32 s68, 0
 	s_cselect_b64 s[6:7], -1, 0
-	s_xor_b64 s[14:15], s[14:15], -1
-	s_or_b64 s[14:15], s[6:7], s[14:15]
+	s_xor_b64 s[10:11], s[10:11], -1
+	s_or_b64 s[10:11], s[6:7], s[10:11]
 	v_mul_f32_e32 v17, v113, v17
 	v_cmp_eq_f32_e64 s[6:7], 0, v16
 	v_fmac_f32_e32 v46, 0x3f317218, v53
@@ -4427,31 +5174,31 @@ mla_decode__rows32:
 	v_pk_mul_f32 v[12:13], v[8:9], v[48:49] op_sel_hi:[1,0]
 	v_pk_mul_f32 v[10:11], v[32:33], v[48:49] op_sel_hi:[1,0]
 	v_pk_mul_f32 v[8:9], v[24:25], v[48:49] op_sel_hi:[1,0]
-	s_and_b64 vcc, exec, s[14:15]
-	s_cbranch_vccz .LBB3_28
-	s_mul_hi_u32 s8, s37, s60
+	s_and_b64 vcc, exec, s[10:11]
+	s_cbranch_vccz .LBB3_27
+	s_mul_hi_u32 s8, s37, s16
 	s_mul_i32 s9, s8, s5
 	s_sub_i32 s9, s37, s9
-	s_add_i32 s14, s8, 1
-	s_sub_i32 s15, s9, s5
+	s_add_i32 s10, s8, 1
+	s_sub_i32 s11, s9, s5
 	s_cmp_ge_u32 s9, s5
-	s_cselect_b32 s8, s14, s8
-	s_cselect_b32 s9, s15, s9
-	s_add_i32 s14, s8, 1
+	s_cselect_b32 s8, s10, s8
+	s_cselect_b32 s9, s11, s9
+	s_add_i32 s10, s8, 1
 	s_cmp_ge_u32 s9, s5
-	s_cselect_b32 s8, s14, s8
+	s_cselect_b32 s8, s10, s8
 	s_add_i32 s8, s8, s4
-	s_mul_hi_i32 s9, s8, s48
-	s_mul_i32 s8, s8, s48
+	s_mul_hi_i32 s9, s8, s49
+	s_mul_i32 s8, s8, s49
 	s_add_u32 s8, s8, s3
-	s_addc_u32 s9, s9, s44
+	s_addc_u32 s9, s9, s45
 	v_ashrrev_i32_e32 v45, 31, v44
 	s_mul_i32 s9, s9, s42
-	s_mul_i32 s14, s8, s27
+	s_mul_i32 s10, s8, s61
 	v_mov_b32_e32 v24, s42
-	s_add_i32 s14, s14, s9
+	s_add_i32 s10, s10, s9
 	v_mad_u64_u32 v[24:25], s[8:9], s8, v24, v[44:45]
-	v_add_u32_e32 v25, s14, v25
+	v_add_u32_e32 v25, s10, v25
 	v_lshlrev_b64 v[26:27], 11, v[24:25]
 	v_lshl_add_u64 v[26:27], v[60:61], 0, v[26:27]
 	global_store_dwordx4 v[26:27], v[36:39], off offset:48
@@ -4463,36 +5210,36 @@ mla_decode__rows32:
 	global_store_dwordx4 v[26:27], v[12:15], off offset:272
 	global_store_dwordx4 v[26:27], v[8:11], off offset:256
 	s_and_saveexec_b64 s[8:9], s[0:1]
-	s_cbranch_execz .LBB3_27
+	s_cbranch_execz .LBB3_26
 	v_lshl_add_u64 v[24:25], v[24:25], 2, s[18:19]
 	global_store_dword v[24:25], v46, off
-.LBB3_27:
+.LBB3_26:
 	s_or_b64 exec, exec, s[8:9]
 	s_mov_b64 s[8:9], 0
-.LBB3_28:
+.LBB3_27:
 	s_andn2_b64 vcc, exec, s[8:9]
-	s_cbranch_vccnz .LBB3_5
+	s_cbranch_vccnz .LBB3_4
 	v_mul_hi_u32 v24, v44, v114
-	v_mul_lo_u32 v25, v24, s35
+	v_mul_lo_u32 v25, v24, s33
 	v_sub_u32_e32 v25, v44, v25
 	v_add_u32_e32 v26, 1, v24
-	v_cmp_le_u32_e32 vcc, s35, v25
+	v_cmp_le_u32_e32 vcc, s33, v25
 	s_nop 1
 	v_cndmask_b32_e32 v24, v24, v26, vcc
-	v_subrev_u32_e32 v26, s35, v25
+	v_subrev_u32_e32 v26, s33, v25
 	v_cndmask_b32_e32 v25, v25, v26, vcc
 	v_add_u32_e32 v26, 1, v24
-	v_cmp_le_u32_e32 vcc, s35, v25
+	v_cmp_le_u32_e32 vcc, s33, v25
 	s_nop 1
 	v_cndmask_b32_e32 v24, v24, v26, vcc
 	v_sub_u32_e32 v25, s3, v24
-	v_mad_u64_u32 v[26:27], s[8:9], v25, s35, v[44:45]
+	v_mad_u64_u32 v[26:27], s[8:9], v25, s33, v[44:45]
 	v_ashrrev_i32_e32 v25, 31, v24
-	v_mov_b32_e32 v27, s56
+	v_mov_b32_e32 v27, s57
 	v_mad_i64_i32 v[28:29], s[8:9], s36, v27, v[24:25]
 	v_ashrrev_i32_e32 v27, 31, v26
 	v_mad_u64_u32 v[30:31], s[8:9], v28, s22, v[26:27]
-	v_mul_lo_u32 v28, v28, s57
+	v_mul_lo_u32 v28, v28, s58
 	v_mul_lo_u32 v29, v29, s22
 	v_add3_u32 v31, v29, v31, v28
 	v_lshlrev_b64 v[28:29], 10, v[30:31]
@@ -4708,19 +5455,19 @@ mla_decode__rows32:
 	global_store_dwordx4 v[32:33], v[4:7], off offset:144
 	global_store_dwordx4 v[32:33], v[12:15], off offset:128
 	s_and_b64 exec, exec, s[0:1]
-	s_cbranch_execz .LBB3_5
+	s_cbranch_execz .LBB3_4
 	v_mov_b32_e32 v0, s22
 	v_cndmask_b32_e64 v2, v46, v126, s[6:7]
 	v_mad_i64_i32 v[0:1], s[6:7], s36, v0, v[26:27]
-	v_mul_lo_u32 v3, v1, s56
-	v_mul_lo_u32 v4, v0, s55
-	v_mad_u64_u32 v[0:1], s[6:7], v0, s56, 0
+	v_mul_lo_u32 v3, v1, s57
+	v_mul_lo_u32 v4, v0, s56
+	v_mad_u64_u32 v[0:1], s[6:7], v0, s57, 0
 	v_add3_u32 v1, v1, v4, v3
 	v_lshl_add_u64 v[0:1], v[0:1], 2, s[12:13]
 	v_lshl_add_u64 v[0:1], v[24:25], 2, v[0:1]
 	global_store_dword v[0:1], v2, off
-	s_branch .LBB3_5
-.LBB3_31:
+	s_branch .LBB3_4
+.LBB3_30:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -4783,86 +5530,148 @@ mla_decode__rows32:
 	.type	mla_decode__rows64,@function
 mla_decode__rows64:
 	s_load_dwordx4 s[20:23], s[0:1], 0x58
-	s_load_dwordx2 s[34:35], s[0:1], 0x68
-	s_load_dwordx2 s[28:29], s[0:1], 0x30
-	s_load_dwordx4 s[8:11], s[0:1], 0x8
-	s_load_dwordx2 s[30:31], s[0:1], 0x18
+	s_load_dwordx2 s[28:29], s[0:1], 0x68
+	s_load_dwordx2 s[30:31], s[0:1], 0x30
+	s_load_dwordx4 s[24:27], s[0:1], 0x8
+	s_load_dwordx2 s[34:35], s[0:1], 0x18
 	v_readfirstlane_b32 s37, v0
-	s_mov_b32 s36, 0
 	s_waitcnt lgkmcnt(0)
 	v_cvt_f32_u32_e32 v1, s23
-	s_sub_i32 s5, 0, s23
+	v_cvt_f32_u32_e32 v2, s29
 	s_ashr_i32 s7, s20, 31
 	s_mov_b32 s6, s20
-	v_rcp_iflag_f32_e32 v2, v1
-	s_lshl_b64 s[6:7], s[6:7], 2
-	v_and_b32_e32 v1, 63, v0
-	v_mul_f32_e32 v2, 0x4f7ffffe, v2
-	v_cvt_u32_f32_e32 v2, v2
-	s_nop 0
-	v_readfirstlane_b32 s12, v2
-	v_cvt_f32_u32_e32 v2, s35
-	s_mul_i32 s5, s5, s12
-	s_mul_hi_u32 s5, s12, s5
-	s_add_i32 s12, s12, s5
+	v_rcp_iflag_f32_e32 v1, v1
+	s_sub_i32 s5, 0, s23
 	v_rcp_iflag_f32_e32 v2, v2
-	s_add_u32 s6, s28, s6
-	s_addc_u32 s7, s29, s7
-	s_load_dword s5, s[6:7], 0x0
+	s_lshl_b64 s[8:9], s[6:7], 2
+	v_mul_f32_e32 v1, 0x4f7ffffe, v1
+	v_cvt_u32_f32_e32 v1, v1
 	v_mul_f32_e32 v2, 0x4f7ffffe, v2
 	v_cvt_u32_f32_e32 v2, v2
-	s_sub_i32 s6, 0, s35
-	s_mul_hi_u32 s38, s22, s12
+	v_readfirstlane_b32 s6, v1
+	s_mul_i32 s5, s5, s6
+	s_mul_hi_u32 s5, s6, s5
+	s_add_i32 s12, s6, s5
+	s_add_u32 s8, s30, s8
+	s_addc_u32 s9, s31, s9
+	s_load_dword s5, s[8:9], 0x0
+	v_readfirstlane_b32 s6, v2
+	s_sub_i32 s8, 0, s29
+	s_mul_i32 s8, s8, s6
+	s_mul_hi_u32 s8, s6, s8
 	s_waitcnt lgkmcnt(0)
-	s_add_i32 s5, s35, s5
-	v_readfirstlane_b32 s7, v2
-	s_mul_i32 s6, s6, s7
-	s_mul_hi_u32 s6, s7, s6
+	s_add_i32 s5, s29, s5
 	s_add_i32 s5, s5, -1
-	s_add_i32 s7, s7, s6
-	s_mul_hi_u32 s6, s5, s7
-	s_mul_i32 s7, s6, s35
-	s_sub_i32 s5, s5, s7
-	s_add_i32 s7, s6, 1
-	s_sub_i32 s12, s5, s35
-	s_cmp_ge_u32 s5, s35
-	s_cselect_b32 s6, s7, s6
-	s_cselect_b32 s5, s12, s5
-	s_add_i32 s7, s6, 1
-	s_cmp_ge_u32 s5, s35
-	s_cselect_b32 s5, s7, s6
+	s_add_i32 s6, s6, s8
+	s_mul_hi_u32 s6, s5, s6
+	s_mul_i32 s8, s6, s29
+	s_sub_i32 s5, s5, s8
+	s_add_i32 s8, s6, 1
+	s_sub_i32 s9, s5, s29
+	s_cmp_ge_u32 s5, s29
+	s_cselect_b32 s6, s8, s6
+	s_cselect_b32 s5, s9, s5
+	s_add_i32 s8, s6, 1
+	s_cmp_ge_u32 s5, s29
+	s_cselect_b32 s5, s8, s6
 	s_max_u32 s5, s5, 2
-	s_cmp_lt_i32 s20, 1
-	s_mul_i32 s33, s5, s4
-	s_cbranch_scc1 .LBB4_3
+	s_add_u32 s6, s20, 0x7f
+	v_and_b32_e32 v1, 63, v0
+	s_addc_u32 s7, s7, 0
+	s_lshr_b64 s[10:11], s[6:7], 7
+	v_add_u32_e32 v2, 1, v1
+	v_mad_u64_u32 v[4:5], s[6:7], v2, s10, -1
 	s_add_i32 s6, s20, -1
-	s_mov_b32 s7, 0
-.LBB4_2:
-	v_add_u32_e32 v2, s7, v1
-	v_min_i32_e32 v2, s6, v2
-	v_ashrrev_i32_e32 v3, 31, v2
-	v_lshl_add_u64 v[2:3], v[2:3], 2, s[28:29]
-	global_load_dword v2, v[2:3], off offset:4
-	s_add_i32 s7, s7, 64
+	v_lshl_add_u32 v3, s10, 6, v4
+	v_min_i32_e32 v5, s6, v4
+	v_add_u32_e32 v6, 1, v5
+	v_min_i32_e32 v5, s6, v3
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_add_u32_e32 v8, 1, v5
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[30:31]
+	v_ashrrev_i32_e32 v9, 31, v8
+	v_lshl_add_u64 v[8:9], v[8:9], 2, s[30:31]
+	global_load_dword v5, v[6:7], off
+	global_load_dword v10, v[8:9], off
+	s_mul_i32 s29, s5, s4
+	v_cmp_gt_i32_e64 s[6:7], s20, v3
+	v_cmp_gt_i32_e32 vcc, s20, v4
+	s_mul_hi_u32 s38, s22, s12
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v5
 	s_waitcnt vmcnt(0)
-	v_add_u32_e32 v2, -2, v2
-	v_cmp_ge_i32_e32 vcc, s33, v2
-	s_bcnt1_i32_b64 s12, vcc
-	s_add_i32 s36, s36, s12
-	s_cmp_ge_i32 s7, s20
-	s_cbranch_scc0 .LBB4_2
-.LBB4_3:
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[8:9], s29, v3
+	s_and_b64 s[8:9], vcc, s[8:9]
+	v_cmp_ge_i32_e32 vcc, s29, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[8:9]
+	s_and_b64 s[6:7], s[6:7], vcc
+	v_cmp_ne_u32_e64 s[8:9], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[6:7]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s6, s[8:9]
+	s_bcnt1_i32_b64 s7, vcc
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s36, s6, s10
+	s_add_i32 s6, s10, s36
+	s_add_i32 s6, s6, -1
+	s_min_i32 s10, s6, s20
+	s_cmp_ge_i32 s36, s10
+	s_cbranch_scc1 .LBB4_2
+.LBB4_1:
+	s_sub_i32 s6, s10, s36
+	s_ashr_i32 s7, s6, 31
+	s_add_u32 s6, s6, 0x7f
+	s_addc_u32 s7, s7, 0
+	s_lshr_b64 s[12:13], s[6:7], 7
+	v_mul_lo_u32 v3, v2, s12
+	s_add_i32 s8, s10, -1
+	v_add3_u32 v3, s36, -1, v3
+	v_lshl_add_u32 v8, s12, 6, v3
+	v_min_i32_e32 v4, s8, v3
+	v_ashrrev_i32_e32 v5, 31, v4
+	v_min_i32_e32 v6, s8, v8
+	v_lshl_add_u64 v[4:5], v[4:5], 2, s[30:31]
+	v_ashrrev_i32_e32 v7, 31, v6
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[30:31]
+	global_load_dword v9, v[4:5], off offset:4
+	global_load_dword v10, v[6:7], off offset:4
+	v_cmp_gt_i32_e32 vcc, s10, v3
+	v_cmp_gt_i32_e64 s[6:7], s10, v8
+	s_waitcnt vmcnt(1)
+	v_add_u32_e32 v3, -2, v9
+	s_waitcnt vmcnt(0)
+	v_add_u32_e32 v4, -2, v10
+	v_cmp_ge_i32_e64 s[8:9], s29, v3
+	s_and_b64 s[8:9], vcc, s[8:9]
+	v_cmp_ge_i32_e32 vcc, s29, v4
+	v_cndmask_b32_e64 v3, 0, 1, s[8:9]
+	s_and_b64 s[6:7], s[6:7], vcc
+	v_cmp_ne_u32_e64 s[8:9], 0, v3
+	v_cndmask_b32_e64 v3, 0, 1, s[6:7]
+	v_cmp_ne_u32_e32 vcc, 0, v3
+	s_bcnt1_i32_b64 s6, s[8:9]
+	s_bcnt1_i32_b64 s7, vcc
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s6, s6, s12
+	s_add_i32 s36, s6, s36
+	s_add_i32 s6, s12, s36
+	s_add_i32 s6, s6, -1
+	s_min_i32 s10, s6, s10
+	s_cmp_ge_i32 s36, s10
+	s_cbranch_scc0 .LBB4_1
+.LBB4_2:
 	s_load_dwordx2 s[6:7], s[0:1], 0x0
 	s_cmp_ge_i32 s36, s20
-	s_cbranch_scc1 .LBB4_31
-	s_load_dwordx4 s[24:27], s[0:1], 0x20
+	s_cbranch_scc1 .LBB4_30
+	s_load_dwordx4 s[8:11], s[0:1], 0x20
 	s_load_dwordx8 s[12:19], s[0:1], 0x38
 	s_mul_i32 s0, s38, s23
-	s_bfe_u32 s60, s37, 0x10006
+	s_bfe_u32 s62, s37, 0x10006
 	s_sub_i32 s0, s22, s0
-	s_lshl_b32 s35, s60, 8
-	s_lshr_b32 s59, s37, 8
-	s_bfe_u32 s61, s37, 0x20006
+	s_lshl_b32 s33, s62, 8
+	s_lshr_b32 s40, s37, 8
+	s_bfe_u32 s41, s37, 0x20006
 	s_add_i32 s1, s38, 1
 	s_sub_i32 s39, s0, s23
 	s_cmp_ge_u32 s0, s23
@@ -4870,38 +5679,37 @@ mla_decode__rows64:
 	s_cselect_b32 s0, s39, s0
 	s_add_i32 s38, s1, 1
 	s_cmp_ge_u32 s0, s23
-	v_mov_b32_e32 v3, 0x3fb8aa3b
 	s_cselect_b32 s42, s38, s1
-	s_waitcnt lgkmcnt(0)
-	v_mul_f32_e32 v3, s24, v3
-	s_add_i32 s0, s4, 1
-	s_lshl_b32 s44, s34, 6
-	s_ashr_i32 s45, s3, 31
+	s_add_i32 s44, s29, s5
+	s_lshl_b32 s45, s28, 6
+	s_ashr_i32 s46, s3, 31
 	s_mul_i32 s1, s3, 0x240
-	v_mul_f32_e32 v3, s26, v3
-	s_mul_i32 s26, s5, s0
 	s_mul_hi_i32 s0, s3, 0x240
-	s_add_u32 s47, s8, s1
-	s_addc_u32 s48, s9, s0
-	s_lshl_b32 s53, s59, 6
-	s_lshl_b32 s52, s61, 4
-	s_sub_i32 s8, 0, s53
-	s_cmp_eq_u32 s59, 0
-	s_cselect_b64 s[38:39], -1, 0
-	s_and_b64 s[0:1], s[38:39], exec
-	s_cselect_b32 s40, 0x200, s8
+	s_add_u32 s48, s24, s1
+	v_mov_b32_e32 v3, 0x3fb8aa3b
+	s_addc_u32 s49, s25, s0
+	s_lshl_b32 s54, s40, 6
+	s_waitcnt lgkmcnt(0)
+	v_mul_f32_e32 v3, s8, v3
+	s_lshl_b32 s53, s41, 4
+	s_sub_i32 s8, 0, s54
+	s_cmp_eq_u32 s40, 0
+	s_cselect_b64 s[24:25], -1, 0
+	s_and_b64 s[0:1], s[24:25], exec
+	s_cselect_b32 s38, 0x200, s8
 	s_lshr_b32 s1, s37, 3
+	v_mul_f32_e32 v3, s10, v3
 	s_lshl_b32 s0, s2, 6
 	s_and_b32 s1, s1, 0x1ffffff0
 	v_and_b32_e32 v4, 15, v0
-	v_mul_f32_e32 v3, s27, v3
+	v_mul_f32_e32 v3, s11, v3
 	s_add_i32 s1, s1, s0
-	s_lshl_b32 s0, s59, 12
+	s_lshl_b32 s0, s40, 12
 	v_mul_f32_e32 v84, 4.0, v3
 	v_lshlrev_b32_e32 v3, 4, v0
 	v_mov_b32_e32 v87, 0
 	v_or_b32_e32 v143, s1, v4
-	s_lshl_b32 s1, s61, 10
+	s_lshl_b32 s1, s41, 10
 	s_add_i32 s0, s0, 0
 	v_and_b32_e32 v2, 48, v0
 	v_lshrrev_b32_e32 v142, 2, v1
@@ -4910,26 +5718,26 @@ mla_decode__rows64:
 	s_add_i32 s0, s0, s1
 	v_lshl_add_u64 v[88:89], s[6:7], 0, v[2:3]
 	v_lshl_add_u32 v3, v142, 6, s0
-	s_lshl_b32 s0, s60, 11
+	s_lshl_b32 s0, s62, 11
 	s_add_i32 s0, s0, 0
 	s_mul_i32 s43, s42, s21
 	v_lshl_add_u32 v4, v4, 6, s0
-	s_lshl_b32 s0, s60, 14
-	s_ashr_i32 s41, s40, 31
-	s_or_b32 s54, s52, 64
-	s_add_i32 s55, s43, -1
-	s_ashr_i32 s56, s21, 31
-	s_mov_b32 s57, s21
-	s_ashr_i32 s58, s22, 31
+	s_lshl_b32 s0, s62, 14
+	s_ashr_i32 s39, s38, 31
+	s_or_b32 s55, s53, 64
+	s_add_i32 s56, s43, -1
+	s_ashr_i32 s57, s21, 31
+	s_mov_b32 s58, s21
+	s_ashr_i32 s59, s22, 31
 	s_add_i32 s6, s0, 0
 	s_add_i32 s21, s21, -1
-	s_cmp_eq_u32 s25, 0
-	s_cselect_b64 s[24:25], -1, 0
+	s_cmp_eq_u32 s9, 0
+	s_cselect_b64 s[40:41], -1, 0
 	v_lshrrev_b32_e32 v5, 4, v1
-	s_and_b64 s[0:1], s[24:25], exec
-	v_or_b32_e32 v6, s35, v2
+	s_and_b64 s[0:1], s[40:41], exec
+	v_or_b32_e32 v6, s33, v2
 	v_lshrrev_b32_e32 v2, 3, v0
-	s_cselect_b32 s59, 0, s21
+	s_cselect_b32 s60, 0, s21
 	s_and_b32 s0, s37, 0xffffff80
 	v_bfe_u32 v10, v0, 2, 2
 	v_lshlrev_b32_e32 v12, 5, v5
@@ -4963,7 +5771,7 @@ mla_decode__rows64:
 	v_lshlrev_b32_e32 v0, 2, v6
 	v_mov_b32_e32 v1, v87
 	v_lshl_add_u64 v[92:93], s[16:17], 0, v[0:1]
-	v_or_b32_e32 v0, s60, v5
+	v_or_b32_e32 v0, s62, v5
 	v_add_lshl_u32 v7, v5, v7, 4
 	v_mul_i32_i24_e32 v8, -4, v5
 	v_cmp_eq_u32_e64 s[0:1], 0, v0
@@ -4975,40 +5783,40 @@ mla_decode__rows64:
 	v_cvt_u32_f32_e32 v5, v5
 	v_rcp_iflag_f32_e32 v0, v6
 	s_sub_i32 s7, 0, s5
-	s_lshl_b32 s2, s60, 5
+	v_and_b32_e32 v2, 48, v2
 	v_readfirstlane_b32 s8, v5
 	v_mul_f32_e32 v0, 0x4f7ffffe, v0
 	v_cvt_u32_f32_e32 v0, v0
 	s_mul_i32 s7, s7, s8
 	s_mul_hi_u32 s7, s8, s7
-	v_lshl_add_u32 v147, s60, 9, v146
-	s_add_i32 s60, s8, s7
+	s_add_i32 s16, s8, s7
 	s_sub_i32 s7, 0, s42
 	v_mul_lo_u32 v1, s7, v0
 	v_mul_hi_u32 v1, v0, v1
 	v_add_u32_e32 v150, v0, v1
-	v_and_b32_e32 v2, 48, v2
+	v_and_b32_e32 v7, 48, v7
 	v_mbcnt_lo_u32_b32 v0, -1, 0
 	v_mbcnt_hi_u32_b32 v0, -1, v0
-	v_and_b32_e32 v7, 48, v7
+	s_lshl_b32 s2, s62, 5
 	v_lshlrev_b32_e32 v0, 2, v0
-	s_movk_i32 s46, 0x240
-	s_mov_b32 s49, s23
-	s_mul_hi_i32 s50, s23, 0x9000
-	s_mul_i32 s51, s23, 0x9000
+	s_movk_i32 s47, 0x240
+	s_mov_b32 s50, s23
+	s_mul_hi_i32 s51, s23, 0x9000
+	s_mul_i32 s52, s23, 0x9000
 	s_mulk_i32 s23, 0x240
 	v_mov_b32_e32 v90, v84
 	v_mov_b32_e32 v91, v84
-	v_add_u32_e32 v145, s35, v144
-	v_add_f32_e64 v149, s27, s27
-	s_ashr_i32 s27, s43, 31
+	v_add_u32_e32 v145, s33, v144
+	v_lshl_add_u32 v147, s62, 9, v146
+	v_add_f32_e64 v149, s11, s11
+	s_ashr_i32 s61, s43, 31
 	v_subrev_u32_e32 v151, s2, v8
 	v_add_u32_e32 v152, v4, v7
 	s_mov_b32 s2, 0x43000000
 	v_add_u32_e32 v153, s6, v11
 	v_add_u32_e32 v154, s6, v12
 	v_add_u32_e32 v155, s6, v9
-	s_mov_b32 s61, 0x5010400
+	s_mov_b32 s17, 0x5010400
 	s_mov_b32 s62, 0x5040100
 	s_mov_b32 s63, 0x7060302
 	s_mov_b32 s64, 0x7030602
@@ -5022,51 +5830,51 @@ mla_decode__rows64:
 	v_not_b32_e32 v160, 63
 	v_mov_b32_e32 v161, 0x7fc00000
 	v_mov_b32_e32 v162, 0x7f800000
-	s_branch .LBB4_7
-.LBB4_5:
-	s_or_b64 exec, exec, s[16:17]
+	s_branch .LBB4_6
+.LBB4_4:
+	s_or_b64 exec, exec, s[14:15]
 	s_add_i32 s36, s36, 1
 	s_cmp_ge_i32 s36, s20
-	s_cselect_b64 s[14:15], -1, 0
+	s_cselect_b64 s[10:11], -1, 0
+.LBB4_5:
+	s_and_b64 vcc, exec, s[10:11]
+	s_cbranch_vccnz .LBB4_30
 .LBB4_6:
-	s_and_b64 vcc, exec, s[14:15]
-	s_cbranch_vccnz .LBB4_31
-.LBB4_7:
 	s_ashr_i32 s37, s36, 31
 	s_lshl_b64 s[8:9], s[36:37], 2
-	s_add_u32 s6, s28, s8
-	s_addc_u32 s7, s29, s9
+	s_add_u32 s6, s30, s8
+	s_addc_u32 s7, s31, s9
 	s_load_dword s37, s[6:7], 0x0
-	s_mov_b64 s[14:15], -1
+	s_mov_b64 s[10:11], -1
 	s_waitcnt lgkmcnt(0)
-	s_cmp_ge_i32 s37, s26
-	s_cbranch_scc1 .LBB4_6
-	s_add_u32 s8, s30, s8
-	s_addc_u32 s9, s31, s9
+	s_cmp_ge_i32 s37, s44
+	s_cbranch_scc1 .LBB4_5
+	s_add_u32 s8, s34, s8
+	s_addc_u32 s9, s35, s9
 	s_load_dword s6, s[6:7], 0x4
 	s_nop 0
 	s_load_dword s7, s[8:9], 0x0
-	s_sub_i32 s68, s33, s37
+	s_sub_i32 s68, s29, s37
 	s_add_i32 s8, s68, s5
 	s_waitcnt lgkmcnt(0)
 	s_add_i32 s6, s6, -2
-	s_min_i32 s7, s44, s7
+	s_min_i32 s7, s45, s7
 	s_max_i32 s69, s7, 0
 	s_lshl_b32 s7, s8, 6
 	s_min_i32 s8, s7, s69
-	s_cmp_le_i32 s6, s26
-	s_cselect_b64 s[14:15], -1, 0
-	s_and_b64 s[6:7], s[14:15], exec
+	s_cmp_le_i32 s6, s44
+	s_cselect_b64 s[10:11], -1, 0
+	s_and_b64 s[6:7], s[10:11], exec
 	s_cselect_b32 s70, s69, s8
 	s_max_i32 s6, s68, 0
 	s_lshl_b32 s75, s6, 6
 	s_cmp_lt_i32 s75, s70
-	s_cbranch_scc1 .LBB4_10
+	s_cbranch_scc1 .LBB4_9
 	s_mov_b64 s[6:7], 0
-	s_branch .LBB4_11
-.LBB4_10:
+	s_branch .LBB4_10
+.LBB4_9:
 	s_mov_b64 s[6:7], -1
-.LBB4_11:
+.LBB4_10:
 	s_andn2_b64 vcc, exec, s[6:7]
 	v_mov_b32_e32 v2, 0
 	v_mov_b32_e32 v22, 0
@@ -5134,14 +5942,14 @@ mla_decode__rows64:
 	v_mov_b32_e32 v49, 0
 	v_mov_b32_e32 v132, 0
 	v_mov_b32_e32 v85, 0xff7fc99e
-	s_cbranch_vccnz .LBB4_23
-	s_mul_hi_i32 s7, s36, s34
-	s_mul_i32 s6, s36, s34
+	s_cbranch_vccnz .LBB4_22
+	s_mul_hi_i32 s7, s36, s28
+	s_mul_i32 s6, s36, s28
 	s_lshl_b64 s[6:7], s[6:7], 2
-	s_add_u32 s6, s10, s6
-	s_addc_u32 s7, s11, s7
+	s_add_u32 s6, s26, s6
+	s_addc_u32 s7, s27, s7
 	s_add_i32 s71, s70, -1
-	s_or_b32 s8, s75, s52
+	s_or_b32 s8, s75, s53
 	s_and_b32 s72, s71, -16
 	s_min_i32 s8, s72, s8
 	s_lshr_b32 s9, s8, 4
@@ -5152,25 +5960,25 @@ mla_decode__rows64:
 	v_mov_b32_e32 v55, 0
 	v_mov_b32_e32 v56, 0
 	s_waitcnt lgkmcnt(0)
-	s_mul_i32 s16, s50, s9
-	s_mul_hi_u32 s17, s51, s9
-	s_add_i32 s17, s17, s16
-	s_mul_i32 s9, s51, s9
-	s_add_u32 s9, s47, s9
-	s_addc_u32 s16, s48, s17
-	s_and_b32 s17, s8, 48
-	s_mul_hi_i32 s73, s17, s23
-	s_mul_i32 s17, s17, s23
-	s_add_u32 s9, s9, s17
-	s_addc_u32 s16, s16, s73
-	s_sub_i32 s17, s71, s8
-	v_min3_i32 v0, s17, v142, 15
-	s_add_u32 s8, s9, s53
+	s_mul_i32 s14, s51, s9
+	s_mul_hi_u32 s15, s52, s9
+	s_add_i32 s15, s15, s14
+	s_mul_i32 s9, s52, s9
+	s_add_u32 s9, s48, s9
+	s_addc_u32 s14, s49, s15
+	s_and_b32 s15, s8, 48
+	s_mul_hi_i32 s73, s15, s23
+	s_mul_i32 s15, s15, s23
+	s_add_u32 s9, s9, s15
+	s_addc_u32 s14, s14, s73
+	s_sub_i32 s15, s71, s8
+	v_min3_i32 v0, s15, v142, 15
+	s_add_u32 s8, s9, s54
 	v_mul_lo_u32 v0, v0, s23
-	s_addc_u32 s9, s16, 0
+	s_addc_u32 s9, s14, 0
 	v_ashrrev_i32_e32 v1, 31, v0
 	v_lshl_add_u64 v[0:1], s[8:9], 0, v[0:1]
-	s_add_i32 s8, s75, s54
+	s_add_i32 s8, s75, s55
 	s_min_i32 s8, s72, s8
 	v_lshl_add_u64 v[16:17], v[0:1], 0, v[86:87]
 	s_lshr_b32 s8, s8, 4
@@ -5178,14 +5986,14 @@ mla_decode__rows64:
 	global_load_dwordx4 v[4:7], v[16:17], off offset:128
 	global_load_dwordx4 v[8:11], v[16:17], off offset:256
 	global_load_dwordx4 v[12:15], v[16:17], off offset:384
-	v_lshl_add_u64 v[16:17], v[16:17], 0, s[40:41]
+	v_lshl_add_u64 v[16:17], v[16:17], 0, s[38:39]
 	s_and_b32 s8, s8, 0xffffffc
 	global_load_dwordx4 v[16:19], v[16:17], off
 	s_load_dword s73, s[6:7], s8 offset:0x0
 	;;#ASMSTART
 	;;#ASMEND
 	v_mov_b32_e32 v57, 0
-	v_min_i32_e32 v20, s55, v20
+	v_min_i32_e32 v20, s56, v20
 	v_mul_hi_u32 v21, v20, v150
 	v_mul_lo_u32 v22, v21, s42
 	v_sub_u32_e32 v22, v20, v22
@@ -5204,22 +6012,22 @@ mla_decode__rows64:
 	v_sub_u32_e32 v21, s3, v22
 	v_mad_u64_u32 v[20:21], s[8:9], v21, s42, v[20:21]
 	v_ashrrev_i32_e32 v23, 31, v22
-	v_mov_b32_e32 v21, s57
+	v_mov_b32_e32 v21, s58
 	v_mad_i64_i32 v[22:23], s[8:9], s36, v21, v[22:23]
 	v_ashrrev_i32_e32 v21, 31, v20
 	v_mad_u64_u32 v[20:21], s[8:9], v22, s22, v[20:21]
-	v_mul_lo_u32 v22, v22, s58
+	v_mul_lo_u32 v22, v22, s59
 	v_mul_lo_u32 v23, v23, s22
 	v_add3_u32 v23, v23, v21, v22
-	v_mad_u64_u32 v[20:21], s[8:9], v20, s46, v[88:89]
+	v_mad_u64_u32 v[20:21], s[8:9], v20, s47, v[88:89]
 	v_mov_b32_e32 v22, v21
-	v_mad_u64_u32 v[22:23], s[8:9], v23, s46, v[22:23]
+	v_mad_u64_u32 v[22:23], s[8:9], v23, s47, v[22:23]
 	v_mov_b32_e32 v21, v22
 	global_load_dwordx4 v[22:25], v[20:21], off
 	global_load_dwordx4 v[26:29], v[20:21], off offset:64
 	global_load_dwordx4 v[30:33], v[20:21], off offset:128
 	global_load_dwordx4 v[34:37], v[20:21], off offset:192
-	s_sub_i32 s8, s69, s59
+	s_sub_i32 s8, s69, s60
 	s_min_i32 s74, s8, s70
 	v_mov_b32_e32 v62, 0
 	v_mov_b32_e32 v63, 0
@@ -5655,8 +6463,8 @@ mla_decode__rows64:
 	v_mov_b32_e32 v49, 0
 	v_mov_b32_e32 v50, 0
 	v_mov_b32_e32 v51, 0
-	s_branch .LBB4_14
-.LBB4_13:
+	s_branch .LBB4_13
+.LBB4_12:
 	v_max_f32_e32 v85, v137, v137
 	v_max_f32_e32 v140, v133, v133
 	v_max_f32_e32 v85, v140, v85
@@ -5806,10 +6614,10 @@ mla_decode__rows64:
 	ds_read2st64_b32 v[228:229], v155 offset0:56 offset1:60
 	ds_read2_b32 v[230:231], v230 offset1:16
 	s_waitcnt lgkmcnt(14)
-	v_perm_b32 v141, v169, v168, s61
-	v_perm_b32 v165, v172, v170, s61
-	v_perm_b32 v232, v175, v174, s61
-	v_perm_b32 v233, v173, v171, s61
+	v_perm_b32 v141, v169, v168, s17
+	v_perm_b32 v165, v172, v170, s17
+	v_perm_b32 v232, v175, v174, s17
+	v_perm_b32 v233, v173, v171, s17
 	v_perm_b32 v167, v169, v168, s64
 	v_perm_b32 v172, v172, v170, s64
 	v_perm_b32 v173, v173, v171, s64
@@ -5821,23 +6629,23 @@ mla_decode__rows64:
 	v_mfma_f32_16x16x32_fp8_fp8 v[20:23], v[168:169], v[132:133], v[20:23]
 	v_perm_b32 v168, v172, v167, s62
 	v_perm_b32 v169, v173, v174, s62
-	v_perm_b32 v175, v177, v176, s61
+	v_perm_b32 v175, v177, v176, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[52:55], v[170:171], v[132:133], v[52:55]
 	v_perm_b32 v170, v172, v167, s63
 	v_perm_b32 v171, v173, v174, s63
-	v_perm_b32 v234, v180, v178, s61
+	v_perm_b32 v234, v180, v178, s17
 	v_perm_b32 v176, v177, v176, s64
 	v_perm_b32 v177, v180, v178, s64
-	v_perm_b32 v178, v183, v182, s61
-	v_perm_b32 v180, v181, v179, s61
+	v_perm_b32 v178, v183, v182, s17
+	v_perm_b32 v180, v181, v179, s17
 	v_perm_b32 v182, v183, v182, s64
 	v_perm_b32 v179, v181, v179, s64
-	v_perm_b32 v181, v185, v184, s61
-	v_perm_b32 v183, v188, v186, s61
+	v_perm_b32 v181, v185, v184, s17
+	v_perm_b32 v183, v188, v186, s17
 	v_perm_b32 v184, v185, v184, s64
 	v_perm_b32 v185, v188, v186, s64
-	v_perm_b32 v186, v191, v190, s61
-	v_perm_b32 v188, v189, v187, s61
+	v_perm_b32 v186, v191, v190, s17
+	v_perm_b32 v188, v189, v187, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[28:31], v[168:169], v[132:133], v[28:31]
 	v_perm_b32 v168, v183, v181, s62
 	v_perm_b32 v169, v188, v186, s62
@@ -5849,23 +6657,23 @@ mla_decode__rows64:
 	v_mfma_f32_16x16x32_fp8_fp8 v[24:27], v[168:169], v[132:133], v[24:27]
 	v_perm_b32 v168, v185, v184, s62
 	v_perm_b32 v169, v187, v190, s62
-	v_perm_b32 v189, v193, v192, s61
+	v_perm_b32 v189, v193, v192, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[60:63], v[170:171], v[132:133], v[60:63]
 	v_perm_b32 v170, v185, v184, s63
 	v_perm_b32 v171, v187, v190, s63
-	v_perm_b32 v191, v196, v194, s61
+	v_perm_b32 v191, v196, v194, s17
 	v_perm_b32 v192, v193, v192, s64
 	v_perm_b32 v193, v196, v194, s64
-	v_perm_b32 v194, v199, v198, s61
-	v_perm_b32 v196, v197, v195, s61
+	v_perm_b32 v194, v199, v198, s17
+	v_perm_b32 v196, v197, v195, s17
 	v_perm_b32 v198, v199, v198, s64
 	v_perm_b32 v195, v197, v195, s64
-	v_perm_b32 v197, v201, v200, s61
+	v_perm_b32 v197, v201, v200, s17
 	s_waitcnt lgkmcnt(13)
-	v_perm_b32 v199, v204, v202, s61
+	v_perm_b32 v199, v204, v202, s17
 	s_waitcnt lgkmcnt(12)
-	v_perm_b32 v165, v207, v206, s61
-	v_perm_b32 v167, v205, v203, s61
+	v_perm_b32 v165, v207, v206, s17
+	v_perm_b32 v167, v205, v203, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[36:39], v[168:169], v[132:133], v[36:39]
 	v_perm_b32 v168, v199, v197, s62
 	v_perm_b32 v169, v167, v165, s62
@@ -5880,15 +6688,15 @@ mla_decode__rows64:
 	v_perm_b32 v168, v141, v200, s62
 	v_perm_b32 v169, v173, v172, s62
 	s_waitcnt lgkmcnt(7)
-	v_perm_b32 v174, v217, v216, s61
+	v_perm_b32 v174, v217, v216, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[68:71], v[170:171], v[132:133], v[68:71]
 	v_perm_b32 v170, v141, v200, s63
 	v_perm_b32 v171, v173, v172, s63
 	s_waitcnt lgkmcnt(5)
-	v_perm_b32 v181, v220, v218, s61
+	v_perm_b32 v181, v220, v218, s17
 	s_waitcnt lgkmcnt(4)
-	v_perm_b32 v167, v223, v222, s61
-	v_perm_b32 v141, v221, v219, s61
+	v_perm_b32 v167, v223, v222, s17
+	v_perm_b32 v141, v221, v219, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[44:47], v[168:169], v[132:133], v[44:47]
 	v_perm_b32 v168, v181, v174, s62
 	v_perm_b32 v169, v141, v167, s62
@@ -5902,19 +6710,19 @@ mla_decode__rows64:
 	v_mfma_f32_16x16x32_fp8_fp8 v[40:43], v[168:169], v[132:133], v[40:43]
 	v_perm_b32 v168, v165, v183, s62
 	v_perm_b32 v169, v141, v172, s62
-	v_perm_b32 v167, v209, v208, s61
+	v_perm_b32 v167, v209, v208, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[76:79], v[170:171], v[132:133], v[76:79]
 	v_perm_b32 v170, v165, v183, s63
 	v_perm_b32 v171, v141, v172, s63
-	v_perm_b32 v141, v212, v210, s61
+	v_perm_b32 v141, v212, v210, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[48:51], v[168:169], v[132:133], v[48:51]
 	v_perm_b32 v168, v234, v175, s62
 	v_perm_b32 v169, v180, v178, s62
-	v_perm_b32 v172, v213, v211, s61
+	v_perm_b32 v172, v213, v211, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[80:83], v[170:171], v[132:133], v[80:83]
 	v_perm_b32 v132, v234, v175, s63
 	v_perm_b32 v133, v180, v178, s63
-	v_perm_b32 v171, v215, v214, s61
+	v_perm_b32 v171, v215, v214, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[20:23], v[168:169], v[134:135], v[20:23]
 	v_perm_b32 v168, v177, v176, s62
 	v_perm_b32 v169, v179, v182, s62
@@ -5935,12 +6743,12 @@ mla_decode__rows64:
 	v_perm_b32 v168, v193, v192, s62
 	v_perm_b32 v169, v195, v198, s62
 	s_waitcnt lgkmcnt(3)
-	v_perm_b32 v175, v225, v224, s61
+	v_perm_b32 v175, v225, v224, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[60:63], v[132:133], v[134:135], v[60:63]
 	v_perm_b32 v132, v193, v192, s63
 	v_perm_b32 v133, v195, v198, s63
 	s_waitcnt lgkmcnt(1)
-	v_perm_b32 v176, v228, v226, s61
+	v_perm_b32 v176, v228, v226, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[36:39], v[168:169], v[134:135], v[36:39]
 	v_perm_b32 v168, v141, v167, s62
 	v_perm_b32 v169, v172, v171, s62
@@ -5949,7 +6757,7 @@ mla_decode__rows64:
 	v_perm_b32 v132, v141, v167, s63
 	v_perm_b32 v133, v172, v171, s63
 	s_waitcnt lgkmcnt(0)
-	v_perm_b32 v167, v231, v230, s61
+	v_perm_b32 v167, v231, v230, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[32:35], v[168:169], v[134:135], v[32:35]
 	v_perm_b32 v168, v170, v165, s62
 	v_perm_b32 v169, v174, v173, s62
@@ -5957,7 +6765,7 @@ mla_decode__rows64:
 	v_mfma_f32_16x16x32_fp8_fp8 v[68:71], v[132:133], v[134:135], v[68:71]
 	v_perm_b32 v132, v170, v165, s63
 	v_perm_b32 v133, v174, v173, s63
-	v_perm_b32 v165, v229, v227, s61
+	v_perm_b32 v165, v229, v227, s17
 	v_mfma_f32_16x16x32_fp8_fp8 v[44:47], v[168:169], v[134:135], v[44:47]
 	v_perm_b32 v168, v176, v175, s62
 	v_perm_b32 v169, v165, v167, s62
@@ -5980,8 +6788,8 @@ mla_decode__rows64:
 	v_mfma_f32_16x16x32_fp8_fp8 v[80:83], v[136:137], v[134:135], v[80:83]
 	v_mov_b32_e32 v164, v132
 	v_mov_b32_e32 v165, v85
-	s_cbranch_vccz .LBB4_22
-.LBB4_14:
+	s_cbranch_vccz .LBB4_21
+.LBB4_13:
 	s_waitcnt vmcnt(4)
 	v_and_b32_e32 v85, 0x7f7f7f7f, v3
 	v_and_b32_e32 v132, 0x7f7f7f7f, v2
@@ -6151,9 +6959,9 @@ mla_decode__rows64:
 	v_or_b32_e32 v134, v132, v137
 	v_or_b32_e32 v133, v133, v136
 	v_or_b32_e32 v132, v168, v139
-	s_andn2_b64 vcc, exec, s[38:39]
+	s_andn2_b64 vcc, exec, s[24:25]
 	ds_write_b128 v158, v[132:135] offset:24576
-	s_cbranch_vccnz .LBB4_16
+	s_cbranch_vccnz .LBB4_15
 	s_waitcnt vmcnt(0)
 	v_and_b32_e32 v85, 0x7f7f7f7f, v19
 	v_and_b32_e32 v132, 0x7f7f7f7f, v18
@@ -6196,50 +7004,50 @@ mla_decode__rows64:
 	v_or_b32_e32 v133, v133, v136
 	v_or_b32_e32 v132, v168, v139
 	ds_write_b128 v158, v[132:135] offset:32768
-.LBB4_16:
+.LBB4_15:
 	s_add_i32 s76, s75, 64
 	s_cmp_ge_i32 s76, s70
 	s_cselect_b64 s[8:9], -1, 0
 	s_cmp_lt_i32 s76, s70
-	s_mov_b64 s[16:17], -1
+	s_mov_b64 s[14:15], -1
 	s_waitcnt lgkmcnt(0)
 	s_barrier
-	s_cbranch_scc1 .LBB4_18
-	s_add_i32 s77, s52, s75
-	s_mov_b64 s[16:17], 0
-.LBB4_18:
-	s_andn2_b64 vcc, exec, s[16:17]
-	s_cbranch_vccnz .LBB4_20
-	s_mul_i32 s16, s50, s73
-	s_mul_hi_u32 s17, s51, s73
-	s_add_i32 s17, s17, s16
-	s_mul_i32 s16, s51, s73
-	s_add_u32 s16, s47, s16
-	s_addc_u32 s17, s48, s17
-	s_add_i32 s77, s52, s75
+	s_cbranch_scc1 .LBB4_17
+	s_add_i32 s77, s53, s75
+	s_mov_b64 s[14:15], 0
+.LBB4_17:
+	s_andn2_b64 vcc, exec, s[14:15]
+	s_cbranch_vccnz .LBB4_19
+	s_mul_i32 s14, s51, s73
+	s_mul_hi_u32 s15, s52, s73
+	s_add_i32 s15, s15, s14
+	s_mul_i32 s14, s52, s73
+	s_add_u32 s14, s48, s14
+	s_addc_u32 s15, s49, s15
+	s_add_i32 s77, s53, s75
 	s_add_i32 s73, s77, 64
 	s_min_i32 s73, s72, s73
 	s_and_b32 s75, s73, 48
 	s_mul_hi_i32 s78, s75, s23
 	s_mul_i32 s75, s75, s23
-	s_add_u32 s16, s16, s75
-	s_addc_u32 s17, s17, s78
+	s_add_u32 s14, s14, s75
+	s_addc_u32 s15, s15, s78
 	s_sub_i32 s73, s71, s73
 	v_min3_i32 v0, s73, v142, 15
-	s_add_u32 s16, s16, s53
+	s_add_u32 s14, s14, s54
 	v_mul_lo_u32 v0, v0, s23
-	s_addc_u32 s17, s17, 0
+	s_addc_u32 s15, s15, 0
 	v_ashrrev_i32_e32 v1, 31, v0
-	v_lshl_add_u64 v[0:1], s[16:17], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[14:15], 0, v[0:1]
 	s_waitcnt vmcnt(0)
 	v_lshl_add_u64 v[16:17], v[0:1], 0, v[86:87]
 	global_load_dwordx4 v[0:3], v[16:17], off
 	global_load_dwordx4 v[4:7], v[16:17], off offset:128
 	global_load_dwordx4 v[8:11], v[16:17], off offset:256
 	global_load_dwordx4 v[12:15], v[16:17], off offset:384
-	v_lshl_add_u64 v[16:17], v[16:17], 0, s[40:41]
+	v_lshl_add_u64 v[16:17], v[16:17], 0, s[38:39]
 	global_load_dwordx4 v[16:19], v[16:17], off
-.LBB4_20:
+.LBB4_19:
 	ds_read_b128 v[134:137], v152
 	ds_read_b128 v[138:141], v152 offset:1024
 	ds_read_b128 v[168:171], v152 offset:4096
@@ -6256,12 +7064,12 @@ mla_decode__rows64:
 	v_mfma_f32_16x16x32_fp8_fp8 v[132:135], v[134:135], v[98:99], 0
 	ds_read_b128 v[208:211], v152 offset:24576
 	ds_read_b128 v[212:215], v152 offset:25600
-	s_add_i32 s16, s77, 0x80
-	s_min_i32 s16, s72, s16
+	s_add_i32 s14, s77, 0x80
+	s_min_i32 s14, s72, s14
 	v_mfma_f32_16x16x32_fp8_fp8 v[132:135], v[136:137], v[96:97], v[132:135]
-	s_lshr_b32 s16, s16, 4
-	s_and_b32 s16, s16, 0xffffffc
-	s_load_dword s73, s[6:7], s16 offset:0x0
+	s_lshr_b32 s14, s14, 4
+	s_and_b32 s14, s14, 0xffffffc
+	s_load_dword s73, s[6:7], s14 offset:0x0
 	s_waitcnt lgkmcnt(0)
 	v_mfma_f32_16x16x32_fp8_fp8 v[136:139], v[138:139], v[98:99], 0
 	v_mov_b32_e32 v85, v84
@@ -6313,12 +7121,12 @@ mla_decode__rows64:
 	v_pk_mul_f32 v[134:135], v[90:91], v[168:169]
 	v_pk_mul_f32 v[136:137], v[84:85], v[140:141]
 	v_pk_mul_f32 v[138:139], v[90:91], v[138:139]
-	s_cbranch_scc1 .LBB4_13
+	s_cbranch_scc1 .LBB4_12
 	v_mov_b32_e32 v85, v143
 	;;#ASMSTART
 	;;#ASMEND
 	s_nop 0
-	v_min_i32_e32 v85, s55, v85
+	v_min_i32_e32 v85, s56, v85
 	v_mul_hi_u32 v140, v85, v150
 	v_mul_lo_u32 v141, v140, s42
 	v_sub_u32_e32 v85, v85, v141
@@ -6333,7 +7141,7 @@ mla_decode__rows64:
 	s_nop 1
 	v_cndmask_b32_e32 v85, v140, v141, vcc
 	v_subrev_u32_e32 v85, s21, v85
-	v_cndmask_b32_e64 v85, v85, 0, s[24:25]
+	v_cndmask_b32_e64 v85, v85, 0, s[40:41]
 	v_add_u32_e32 v85, s69, v85
 	v_min_i32_e32 v85, s70, v85
 	v_add_u32_e32 v85, v85, v163
@@ -6361,8 +7169,8 @@ mla_decode__rows64:
 	v_cmp_lt_i32_e32 vcc, 16, v85
 	s_nop 1
 	v_cndmask_b32_e32 v138, v159, v138, vcc
-	s_branch .LBB4_13
-.LBB4_22:
+	s_branch .LBB4_12
+.LBB4_21:
 	s_waitcnt vmcnt(4)
 	v_mov_b32_e32 v2, v23
 	v_mov_b32_e32 v0, v21
@@ -6414,9 +7222,9 @@ mla_decode__rows64:
 	v_mov_b32_e32 v51, v82
 	v_mov_b32_e32 v105, v81
 	v_mov_b32_e32 v49, v80
-.LBB4_23:
+.LBB4_22:
 	ds_swizzle_b32 v52, v132 offset:swizzle(SWAP,16)
-	v_add_u32_e32 v54, s35, v148
+	v_add_u32_e32 v54, s33, v148
 	s_waitcnt lgkmcnt(0)
 	s_barrier
 	v_add_f32_e32 v52, v132, v52
@@ -6432,8 +7240,8 @@ mla_decode__rows64:
 	;;#ASMEND
 	s_nop 0
 	v_cmp_gt_i32_e32 vcc, s43, v80
-	s_and_saveexec_b64 s[16:17], vcc
-	s_cbranch_execz .LBB4_5
+	s_and_saveexec_b64 s[14:15], vcc
+	s_cbranch_execz .LBB4_4
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v52, v52, v53
 	v_mul_f32_e32 v53, 0x3c000000, v52
@@ -6470,8 +7278,8 @@ mla_decode__rows64:
 	v_rcp_f32_e32 v53, v52
 	s_cmp_gt_i32 s68, 0
 	s_cselect_b64 s[6:7], -1, 0
-	s_xor_b64 s[14:15], s[14:15], -1
-	s_or_b64 s[14:15], s[6:7], s[14:15]
+	s_xor_b64 s[10:11], s[10:11], -1
+	s_or_b64 s[10:11], s[6:7], s[10:11]
 	v_mul_f32_e32 v53, v149, v53
 	v_cmp_eq_f32_e64 s[6:7], 0, v52
 	v_fmac_f32_e32 v82, 0x3f317218, v85
@@ -6509,31 +7317,31 @@ mla_decode__rows64:
 	v_pk_mul_f32 v[12:13], v[96:97], v[108:109] op_sel_hi:[1,0]
 	v_pk_mul_f32 v[10:11], v[48:49], v[108:109] op_sel_hi:[1,0]
 	v_pk_mul_f32 v[8:9], v[40:41], v[108:109] op_sel_hi:[1,0]
-	s_and_b64 vcc, exec, s[14:15]
-	s_cbranch_vccz .LBB4_28
-	s_mul_hi_u32 s8, s37, s60
+	s_and_b64 vcc, exec, s[10:11]
+	s_cbranch_vccz .LBB4_27
+	s_mul_hi_u32 s8, s37, s16
 	s_mul_i32 s9, s8, s5
 	s_sub_i32 s9, s37, s9
-	s_add_i32 s14, s8, 1
-	s_sub_i32 s15, s9, s5
+	s_add_i32 s10, s8, 1
+	s_sub_i32 s11, s9, s5
 	s_cmp_ge_u32 s9, s5
-	s_cselect_b32 s8, s14, s8
-	s_cselect_b32 s9, s15, s9
-	s_add_i32 s14, s8, 1
+	s_cselect_b32 s8, s10, s8
+	s_cselect_b32 s9, s11, s9
+	s_add_i32 s10, s8, 1
 	s_cmp_ge_u32 s9, s5
-	s_cselect_b32 s8, s14, s8
+	s_cselect_b32 s8, s10, s8
 	s_add_i32 s8, s8, s4
-	s_mul_hi_i32 s9, s8, s49
-	s_mul_i32 s8, s8, s49
+	s_mul_hi_i32 s9, s8, s50
+	s_mul_i32 s8, s8, s50
 	s_add_u32 s8, s8, s3
-	s_addc_u32 s9, s9, s45
+	s_addc_u32 s9, s9, s46
 	v_ashrrev_i32_e32 v81, 31, v80
 	s_mul_i32 s9, s9, s43
-	s_mul_i32 s14, s8, s27
+	s_mul_i32 s10, s8, s61
 	v_mov_b32_e32 v32, s43
-	s_add_i32 s14, s14, s9
+	s_add_i32 s10, s10, s9
 	v_mad_u64_u32 v[32:33], s[8:9], s8, v32, v[80:81]
-	v_add_u32_e32 v33, s14, v33
+	v_add_u32_e32 v33, s10, v33
 	v_lshlrev_b64 v[34:35], 11, v[32:33]
 	v_lshl_add_u64 v[34:35], v[92:93], 0, v[34:35]
 	global_store_dwordx4 v[34:35], v[68:71], off offset:48
@@ -6553,15 +7361,15 @@ mla_decode__rows64:
 	global_store_dwordx4 v[34:35], v[12:15], off offset:784
 	global_store_dwordx4 v[34:35], v[8:11], off offset:768
 	s_and_saveexec_b64 s[8:9], s[0:1]
-	s_cbranch_execz .LBB4_27
+	s_cbranch_execz .LBB4_26
 	v_lshl_add_u64 v[32:33], v[32:33], 2, s[18:19]
 	global_store_dword v[32:33], v82, off
-.LBB4_27:
+.LBB4_26:
 	s_or_b64 exec, exec, s[8:9]
 	s_mov_b64 s[8:9], 0
-.LBB4_28:
+.LBB4_27:
 	s_andn2_b64 vcc, exec, s[8:9]
-	s_cbranch_vccnz .LBB4_5
+	s_cbranch_vccnz .LBB4_4
 	v_mul_hi_u32 v32, v80, v150
 	v_mul_lo_u32 v33, v32, s42
 	v_sub_u32_e32 v33, v80, v33
@@ -6580,11 +7388,11 @@ mla_decode__rows64:
 	v_sub_u32_e32 v33, s3, v32
 	v_mad_u64_u32 v[34:35], s[8:9], v33, s42, v[80:81]
 	v_ashrrev_i32_e32 v33, 31, v32
-	v_mov_b32_e32 v35, s57
+	v_mov_b32_e32 v35, s58
 	v_mad_i64_i32 v[40:41], s[8:9], s36, v35, v[32:33]
 	v_ashrrev_i32_e32 v35, 31, v34
 	v_mad_u64_u32 v[42:43], s[8:9], v40, s22, v[34:35]
-	v_mul_lo_u32 v40, v40, s58
+	v_mul_lo_u32 v40, v40, s59
 	v_mul_lo_u32 v41, v41, s22
 	v_add3_u32 v43, v41, v43, v40
 	v_lshlrev_b64 v[40:41], 10, v[42:43]
@@ -7006,19 +7814,19 @@ mla_decode__rows64:
 	global_store_dwordx4 v[40:41], v[4:7], off offset:400
 	global_store_dwordx4 v[40:41], v[12:15], off offset:384
 	s_and_b64 exec, exec, s[0:1]
-	s_cbranch_execz .LBB4_5
+	s_cbranch_execz .LBB4_4
 	v_mov_b32_e32 v0, s22
 	v_cndmask_b32_e64 v2, v82, v162, s[6:7]
 	v_mad_i64_i32 v[0:1], s[6:7], s36, v0, v[34:35]
-	v_mul_lo_u32 v3, v1, s57
-	v_mul_lo_u32 v4, v0, s56
-	v_mad_u64_u32 v[0:1], s[6:7], v0, s57, 0
+	v_mul_lo_u32 v3, v1, s58
+	v_mul_lo_u32 v4, v0, s57
+	v_mad_u64_u32 v[0:1], s[6:7], v0, s58, 0
 	v_add3_u32 v1, v1, v4, v3
 	v_lshl_add_u64 v[0:1], v[0:1], 2, s[12:13]
 	v_lshl_add_u64 v[0:1], v[32:33], 2, v[0:1]
 	global_store_dword v[0:1], v2, off
-	s_branch .LBB4_5
-.LBB4_31:
+	s_branch .LBB4_4
+.LBB4_30:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -7317,22 +8125,57 @@ amdhsa.kernels:
         .offset:         108
         .size:           4
         .value_kind:     by_value
-      - .name:           p19
-        .offset:         112
+      - .offset:         112
         .size:           4
-        .value_kind:     by_value
-    .group_segment_fixed_size: 2048
+        .value_kind:     hidden_block_count_x
+      - .offset:         116
+        .size:           4
+        .value_kind:     hidden_block_count_y
+      - .offset:         120
+        .size:           4
+        .value_kind:     hidden_block_count_z
+      - .offset:         124
+        .size:           2
+        .value_kind:     hidden_group_size_x
+      - .offset:         126
+        .size:           2
+        .value_kind:     hidden_group_size_y
+      - .offset:         128
+        .size:           2
+        .value_kind:     hidden_group_size_z
+      - .offset:         130
+        .size:           2
+        .value_kind:     hidden_remainder_x
+      - .offset:         132
+        .size:           2
+        .value_kind:     hidden_remainder_y
+      - .offset:         134
+        .size:           2
+        .value_kind:     hidden_remainder_z
+      - .offset:         152
+        .size:           8
+        .value_kind:     hidden_global_offset_x
+      - .offset:         160
+        .size:           8
+        .value_kind:     hidden_global_offset_y
+      - .offset:         168
+        .size:           8
+        .value_kind:     hidden_global_offset_z
+      - .offset:         176
+        .size:           2
+        .value_kind:     hidden_grid_dims
+    .group_segment_fixed_size: 7696
     .kernarg_segment_align: 8
-    .kernarg_segment_size: 116
-    .max_flat_workgroup_size: 128
+    .kernarg_segment_size: 368
+    .max_flat_workgroup_size: 256
     .name:           mla_decode__combine
     .private_segment_fixed_size: 0
-    .sgpr_count:     40
+    .sgpr_count:     77
     .sgpr_spill_count: 0
     .symbol:         mla_decode__combine.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     58
+    .vgpr_count:     80
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0

@@ -19,69 +19,71 @@ lstm_gates__x4:
 	s_mul_i32 s5, s5, s12
 	s_add_i32 s5, s6, s5
 	s_mul_i32 s4, s4, s12
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[4:5]
-	s_and_saveexec_b64 s[2:3], vcc
+	v_mov_b32_e32 v1, s5
+	v_sub_co_u32_e32 v0, vcc, s4, v4
+	s_mov_b64 s[4:5], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v1, vcc, v1, v5, vcc
+	v_bfrev_b32_e32 v2, -2
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[0:1]
+	s_brev_b32 s3, -2
+	s_nop 0
+	v_cndmask_b32_e32 v0, v2, v0, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 3, v0
+	s_and_saveexec_b64 s[4:5], vcc
 	s_cbranch_execz .LBB0_2
-	v_lshlrev_b32_e32 v2, 1, v4
-	v_mul_hi_u32 v0, s14, v2
-	v_mov_b32_e32 v1, 0
 	s_load_dwordx8 s[4:11], s[0:1], 0x0
-	v_mad_u64_u32 v[2:3], s[0:1], s15, v2, v[0:1]
-	v_alignbit_b32 v8, v5, v4, 31
-	v_mov_b32_e32 v0, v2
-	v_mad_u64_u32 v[6:7], s[0:1], s14, v8, v[0:1]
-	v_mov_b32_e32 v0, v7
-	v_mov_b32_e32 v2, v3
-	v_mov_b32_e32 v3, v1
-	v_lshl_add_u64 v[0:1], v[2:3], 0, v[0:1]
-	v_mad_u64_u32 v[0:1], s[0:1], s15, v8, v[0:1]
-	v_mul_lo_u32 v6, s13, v0
-	v_mul_lo_u32 v7, s12, v1
-	v_mad_u64_u32 v[2:3], s[0:1], s12, v0, 0
-	v_add3_u32 v3, v3, v7, v6
-	v_sub_co_u32_e32 v2, vcc, v4, v2
-	v_mov_b32_e32 v7, s12
-	s_nop 0
-	v_subb_co_u32_e32 v3, vcc, v5, v3, vcc
-	v_cmp_le_i64_e32 vcc, s[12:13], v[2:3]
-	v_mov_b32_e32 v6, s13
+	s_lshr_b64 s[0:1], s[12:13], 2
+	s_add_i32 s1, s0, -1
+	s_flbit_i32_b32 s1, s1
+	s_min_u32 s1, s1, 32
+	;;#ASMSTART
+	;;#ASMEND
+	s_ashr_i64 s[14:15], s[14:15], s1
+	v_alignbit_b32 v0, v5, v4, 1
+	v_and_b32_e32 v0, -2, v0
+	s_add_i32 s2, s14, 1
+	s_sub_i32 s0, 0, s0
+	v_mul_hi_u32 v0, v0, s2
+	s_sub_i32 s1, 32, s1
+	v_mov_b32_e32 v1, s0
+	v_lshrrev_b32_e32 v7, s1, v0
+	;;#ASMSTART
+	;;#ASMEND
+	v_alignbit_b32 v0, v5, v4, 2
 	s_lshl_b64 s[20:21], s[12:13], 2
-	v_cndmask_b32_e32 v7, 0, v7, vcc
-	v_cndmask_b32_e32 v6, 0, v6, vcc
-	v_sub_co_u32_e64 v2, s[0:1], v2, v7
-	v_lshlrev_b64 v[16:17], 2, v[4:5]
-	s_nop 0
-	v_subb_co_u32_e64 v3, s[0:1], v3, v6, s[0:1]
-	s_mov_b32 s0, 0
-	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_mov_b32_e32 v7, s0
-	v_lshl_add_u64 v[0:1], v[6:7], 0, v[0:1]
+	v_mad_u64_u32 v[0:1], s[0:1], v7, v1, v[0:1]
+	v_mad_u64_u32 v[2:3], s[0:1], s20, v7, 0
+	v_mov_b32_e32 v6, v3
 	s_lshr_b64 s[0:1], s[12:13], 30
-	v_mul_lo_u32 v6, s0, v0
-	v_mul_lo_u32 v7, s20, v1
-	v_mad_u64_u32 v[0:1], s[0:1], s20, v0, 0
-	v_add3_u32 v1, v1, v7, v6
+	v_mad_u64_u32 v[6:7], s[0:1], s0, v7, v[6:7]
+	v_mov_b32_e32 v3, v6
+	v_mov_b32_e32 v1, 0
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[0:1], v[0:1], 2, s[8:9]
-	v_lshl_add_u64 v[8:9], v[2:3], 2, v[0:1]
+	v_lshl_add_u64 v[2:3], v[2:3], 2, s[8:9]
+	v_lshl_add_u64 v[8:9], v[0:1], 4, v[2:3]
 	v_mad_u64_u32 v[6:7], s[0:1], s12, 12, v[8:9]
 	v_mov_b32_e32 v0, v7
 	v_mad_u64_u32 v[0:1], s[0:1], s13, 12, v[0:1]
 	v_mov_b32_e32 v7, v0
 	global_load_dwordx4 v[0:3], v[6:7], off
-	global_load_dwordx4 v[22:25], v[8:9], off
-	v_lshl_add_u64 v[18:19], s[12:13], 3, v[8:9]
-	v_lshl_add_u64 v[20:21], v[8:9], 0, s[20:21]
-	global_load_dwordx4 v[12:15], v[18:19], off
-	global_load_dwordx4 v[8:11], v[20:21], off
+	global_load_dwordx4 v[18:21], v[8:9], off
+	v_lshl_add_u64 v[26:27], s[12:13], 3, v[8:9]
+	v_lshl_add_u64 v[28:29], v[8:9], 0, s[20:21]
+	global_load_dwordx4 v[12:15], v[26:27], off
+	global_load_dwordx4 v[8:11], v[28:29], off
+	v_lshlrev_b64 v[16:17], 2, v[4:5]
 	v_lshl_add_u64 v[4:5], s[10:11], 0, v[16:17]
 	global_load_dwordx4 v[4:7], v[4:5], off
 	s_mov_b32 s22, 0x3f104104
 	s_mov_b32 s0, 0x3bbb989e
-	v_mov_b64_e32 v[26:27], s[22:23]
+	v_mov_b64_e32 v[22:23], s[22:23]
 	s_mov_b32 s24, 0x4b400001
 	s_mov_b32 s2, 0x437c0000
-	v_mov_b64_e32 v[28:29], s[24:25]
+	v_mov_b64_e32 v[24:25], s[24:25]
 	s_mov_b32 s8, 0xcb40008f
 	s_mov_b32 s14, 0x3fb8aa3b
 	s_mov_b32 s16, 0x32a57060
@@ -91,198 +93,197 @@ lstm_gates__x4:
 	s_mov_b32 s12, 0x3c80f082
 	s_mov_b32 s22, 0xbeaaa9ed
 	s_waitcnt vmcnt(4)
-	v_or_b32_e32 v19, 0x80000000, v1
-	v_or_b32_e32 v18, 0x80000000, v0
-	v_or_b32_e32 v21, 0x80000000, v3
-	v_or_b32_e32 v20, 0x80000000, v2
-	v_pk_fma_f32 v[34:35], v[20:21], s[0:1], v[26:27] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[36:37], v[18:19], s[0:1], v[26:27] op_sel_hi:[1,0,0]
+	v_or_b32_e32 v29, 0x80000000, v3
+	v_or_b32_e32 v28, 0x80000000, v2
+	v_pk_fma_f32 v[34:35], v[28:29], s[0:1], v[22:23] op_sel_hi:[1,0,0]
+	v_or_b32_e32 v27, 0x80000000, v1
 	v_max_f32_e64 v35, v35, v35 clamp
 	v_max_f32_e64 v34, v34, v34 clamp
-	v_max_f32_e64 v37, v37, v37 clamp
-	v_max_f32_e64 v36, v36, v36 clamp
-	v_pk_fma_f32 v[36:37], v[36:37], s[2:3], v[28:29] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[34:35], v[34:35], s[2:3], v[28:29] op_sel_hi:[1,0,0]
-	v_pk_add_f32 v[44:45], v[36:37], s[8:9] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[34:35], v[34:35], s[2:3], v[24:25] op_sel_hi:[1,0,0]
+	v_or_b32_e32 v26, 0x80000000, v0
 	v_pk_add_f32 v[42:43], v[34:35], s[8:9] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[44:45], v[18:19], s[14:15], v[44:45] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_fma_f32 v[42:43], v[20:21], s[14:15], v[42:43] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_fma_f32 v[18:19], v[18:19], s[16:17], v[44:45] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[20:21], v[20:21], s[16:17], v[42:43] op_sel_hi:[1,0,1]
-	v_exp_f32_e32 v42, v18
-	v_exp_f32_e32 v20, v20
-	v_exp_f32_e32 v21, v21
-	v_exp_f32_e32 v43, v19
+	v_pk_fma_f32 v[36:37], v[26:27], s[0:1], v[22:23] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[42:43], v[28:29], s[14:15], v[42:43] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_max_f32_e64 v37, v37, v37 clamp
+	v_pk_fma_f32 v[28:29], v[28:29], s[16:17], v[42:43] op_sel_hi:[1,0,1]
+	v_max_f32_e64 v36, v36, v36 clamp
+	v_exp_f32_e32 v28, v28
+	v_exp_f32_e32 v29, v29
+	s_waitcnt vmcnt(3)
+	v_or_b32_e32 v33, 0x80000000, v21
+	v_or_b32_e32 v32, 0x80000000, v20
+	v_pk_fma_f32 v[36:37], v[36:37], s[2:3], v[24:25] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[38:39], v[32:33], s[0:1], v[22:23] op_sel_hi:[1,0,0]
+	v_pk_add_f32 v[44:45], v[36:37], s[8:9] op_sel_hi:[1,0]
 	v_lshlrev_b32_e32 v35, 23, v35
 	v_lshlrev_b32_e32 v34, 23, v34
-	v_lshlrev_b32_e32 v37, 23, v37
-	v_lshlrev_b32_e32 v36, 23, v36
-	v_pk_mul_f32 v[36:37], v[36:37], s[18:19] op_sel_hi:[1,0]
-	v_pk_mul_f32 v[34:35], v[34:35], s[18:19] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[44:45], v[42:43], v[36:37], 1.0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[18:19], v[20:21], v[34:35], 1.0 op_sel_hi:[1,1,0]
-	v_rcp_f32_e32 v44, v44
-	v_rcp_f32_e32 v45, v45
-	v_rcp_f32_e32 v18, v18
-	v_rcp_f32_e32 v19, v19
-	s_waitcnt vmcnt(3)
-	v_or_b32_e32 v33, 0x80000000, v25
-	v_or_b32_e32 v32, 0x80000000, v24
-	v_or_b32_e32 v31, 0x80000000, v23
-	v_or_b32_e32 v30, 0x80000000, v22
-	v_pk_fma_f32 v[38:39], v[32:33], s[0:1], v[26:27] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[40:41], v[30:31], s[0:1], v[26:27] op_sel_hi:[1,0,0]
 	v_max_f32_e64 v39, v39, v39 clamp
 	v_max_f32_e64 v38, v38, v38 clamp
-	v_max_f32_e64 v41, v41, v41 clamp
-	v_pk_mul_f32 v[42:43], v[42:43], v[44:45]
-	v_pk_mul_f32 v[20:21], v[20:21], v[18:19]
-	v_max_f32_e64 v40, v40, v40 clamp
-	v_pk_fma_f32 v[38:39], v[38:39], s[2:3], v[28:29] op_sel_hi:[1,0,0]
-	v_pk_mul_f32 v[20:21], v[34:35], v[20:21]
-	v_pk_mul_f32 v[34:35], v[36:37], v[42:43]
-	v_pk_fma_f32 v[36:37], v[40:41], s[2:3], v[28:29] op_sel_hi:[1,0,0]
-	v_pk_add_f32 v[40:41], v[38:39], s[8:9] op_sel_hi:[1,0]
-	v_lshlrev_b32_e32 v39, 23, v39
-	v_pk_fma_f32 v[40:41], v[32:33], s[14:15], v[40:41] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_lshlrev_b32_e32 v38, 23, v38
-	v_pk_fma_f32 v[32:33], v[32:33], s[16:17], v[40:41] op_sel_hi:[1,0,1]
-	v_pk_add_f32 v[42:43], v[36:37], s[8:9] op_sel_hi:[1,0]
-	v_exp_f32_e32 v32, v32
-	v_exp_f32_e32 v33, v33
-	v_pk_mul_f32 v[38:39], v[38:39], s[18:19] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[42:43], v[30:31], s[14:15], v[42:43] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_cmp_gt_f32_e32 vcc, 0, v1
-	v_pk_fma_f32 v[40:41], v[32:33], v[38:39], 1.0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[30:31], v[30:31], s[16:17], v[42:43] op_sel_hi:[1,0,1]
-	v_rcp_f32_e32 v40, v40
-	v_rcp_f32_e32 v41, v41
-	v_exp_f32_e32 v30, v30
-	v_exp_f32_e32 v31, v31
-	v_lshlrev_b32_e32 v37, 23, v37
-	v_lshlrev_b32_e32 v36, 23, v36
-	v_cndmask_b32_e32 v1, v45, v35, vcc
-	v_pk_mul_f32 v[36:37], v[36:37], s[18:19] op_sel_hi:[1,0]
-	v_cmp_gt_f32_e32 vcc, 0, v0
-	v_pk_mul_f32 v[32:33], v[32:33], v[40:41]
-	v_pk_fma_f32 v[42:43], v[30:31], v[36:37], 1.0 op_sel_hi:[1,1,0]
-	v_cndmask_b32_e32 v0, v44, v34, vcc
-	v_pk_mul_f32 v[32:33], v[38:39], v[32:33]
-	v_cmp_gt_f32_e32 vcc, 0, v25
+	v_pk_fma_f32 v[44:45], v[26:27], s[14:15], v[44:45] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_mul_f32 v[34:35], v[34:35], s[18:19] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[38:39], v[38:39], s[2:3], v[24:25] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[26:27], v[26:27], s[16:17], v[44:45] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[42:43], v[28:29], v[34:35], 1.0 op_sel_hi:[1,1,0]
+	v_pk_add_f32 v[46:47], v[38:39], s[8:9] op_sel_hi:[1,0]
+	v_exp_f32_e32 v26, v26
+	v_exp_f32_e32 v27, v27
 	v_rcp_f32_e32 v42, v42
 	v_rcp_f32_e32 v43, v43
-	v_cndmask_b32_e32 v25, v41, v33, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v24
-	s_waitcnt vmcnt(2)
-	v_and_b32_e32 v33, 0x7fffffff, v15
-	v_pk_mul_f32 v[30:31], v[30:31], v[42:43]
-	v_cndmask_b32_e32 v24, v40, v32, vcc
-	v_and_b32_e32 v32, 0x7fffffff, v14
-	v_pk_mul_f32 v[32:33], v[32:33], s[10:11] op_sel_hi:[1,0]
-	v_pk_mul_f32 v[30:31], v[36:37], v[30:31]
+	v_pk_fma_f32 v[46:47], v[32:33], s[14:15], v[46:47] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_lshlrev_b32_e32 v37, 23, v37
+	v_lshlrev_b32_e32 v36, 23, v36
+	v_pk_fma_f32 v[32:33], v[32:33], s[16:17], v[46:47] op_sel_hi:[1,0,1]
+	v_pk_mul_f32 v[36:37], v[36:37], s[18:19] op_sel_hi:[1,0]
 	v_exp_f32_e32 v32, v32
 	v_exp_f32_e32 v33, v33
-	v_cmp_gt_f32_e32 vcc, 0, v23
-	v_and_b32_e32 v35, 0x7fffffff, v13
-	v_and_b32_e32 v34, 0x7fffffff, v12
-	v_cndmask_b32_e32 v23, v43, v31, vcc
-	v_pk_mul_f32 v[34:35], v[34:35], s[10:11] op_sel_hi:[1,0]
-	v_cmp_gt_f32_e32 vcc, 0, v22
-	v_exp_f32_e32 v34, v34
-	v_exp_f32_e32 v35, v35
-	v_cndmask_b32_e32 v22, v42, v30, vcc
-	v_pk_add_f32 v[30:31], v[32:33], 1.0 op_sel_hi:[1,0]
-	s_brev_b32 s1, -2
-	v_rcp_f32_e32 v30, v30
-	v_rcp_f32_e32 v31, v31
-	v_pk_add_f32 v[32:33], v[34:35], 1.0 op_sel_hi:[1,0]
-	v_mov_b64_e32 v[34:35], s[20:21]
-	v_rcp_f32_e32 v32, v32
-	v_rcp_f32_e32 v33, v33
-	v_pk_fma_f32 v[30:31], v[30:31], -2.0, 1.0 op_sel_hi:[1,0,0]
-	s_mov_b32 s20, 0x3e085941
-	v_bfi_b32 v41, s1, v30, v14
-	v_bfi_b32 v43, s1, v31, v15
-	v_pk_mul_f32 v[30:31], v[14:15], v[14:15]
-	v_pk_fma_f32 v[32:33], v[32:33], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[36:37], v[30:31], s[12:13], v[34:35] op_sel_hi:[1,0,0]
-	s_mov_b32 s3, 0x3f19999a
-	v_pk_fma_f32 v[36:37], v[36:37], v[30:31], s[20:21] op_sel_hi:[1,1,0]
-	v_bfi_b32 v42, s1, v32, v12
-	v_pk_fma_f32 v[36:37], v[36:37], v[30:31], s[22:23] op_sel_hi:[1,1,0]
-	v_bfi_b32 v40, s1, v33, v13
-	v_pk_mul_f32 v[32:33], v[12:13], v[12:13]
-	v_pk_fma_f32 v[30:31], v[36:37], v[30:31], 0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[38:39], v[32:33], s[12:13], v[34:35] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[30:31], v[30:31], v[14:15], v[14:15]
-	v_cmp_ge_f32_e64 vcc, |v15|, s3
-	v_pk_fma_f32 v[38:39], v[38:39], v[32:33], s[20:21] op_sel_hi:[1,1,0]
-	s_waitcnt vmcnt(1)
-	v_or_b32_e32 v37, 0x80000000, v11
-	v_cndmask_b32_e32 v15, v31, v43, vcc
-	v_cmp_ge_f32_e64 vcc, |v14|, s3
-	v_pk_fma_f32 v[38:39], v[38:39], v[32:33], s[22:23] op_sel_hi:[1,1,0]
-	v_or_b32_e32 v31, 0x80000000, v9
-	v_cndmask_b32_e32 v14, v30, v41, vcc
-	v_or_b32_e32 v30, 0x80000000, v8
-	v_or_b32_e32 v36, 0x80000000, v10
-	v_pk_fma_f32 v[32:33], v[38:39], v[32:33], 0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[38:39], v[36:37], s[0:1], v[26:27] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[26:27], v[30:31], s[0:1], v[26:27] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[32:33], v[32:33], v[12:13], v[12:13]
-	v_max_f32_e64 v27, v27, v27 clamp
-	v_max_f32_e64 v26, v26, v26 clamp
-	v_cmp_ge_f32_e64 vcc, |v13|, s3
-	v_pk_fma_f32 v[26:27], v[26:27], s[2:3], v[28:29] op_sel_hi:[1,0,0]
-	v_max_f32_e64 v39, v39, v39 clamp
-	v_cndmask_b32_e32 v13, v33, v40, vcc
-	v_max_f32_e64 v38, v38, v38 clamp
-	v_pk_add_f32 v[40:41], v[26:27], s[8:9] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[28:29], v[38:39], s[2:3], v[28:29] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[40:41], v[30:31], s[14:15], v[40:41] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_add_f32 v[38:39], v[28:29], s[8:9] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[30:31], v[30:31], s[16:17], v[40:41] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[38:39], v[36:37], s[14:15], v[38:39] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_exp_f32_e32 v30, v30
-	v_exp_f32_e32 v31, v31
-	v_pk_fma_f32 v[36:37], v[36:37], s[16:17], v[38:39] op_sel_hi:[1,0,1]
-	v_lshlrev_b32_e32 v27, 23, v27
-	v_exp_f32_e32 v36, v36
-	v_exp_f32_e32 v37, v37
-	v_lshlrev_b32_e32 v26, 23, v26
-	v_pk_mul_f32 v[26:27], v[26:27], s[18:19] op_sel_hi:[1,0]
-	v_lshlrev_b32_e32 v29, 23, v29
-	v_lshlrev_b32_e32 v28, 23, v28
-	v_pk_fma_f32 v[40:41], v[30:31], v[26:27], 1.0 op_sel_hi:[1,1,0]
-	v_pk_mul_f32 v[28:29], v[28:29], s[18:19] op_sel_hi:[1,0]
-	v_rcp_f32_e32 v40, v40
-	v_rcp_f32_e32 v41, v41
-	v_pk_fma_f32 v[38:39], v[36:37], v[28:29], 1.0 op_sel_hi:[1,1,0]
-	v_cmp_ge_f32_e64 vcc, |v12|, s3
+	v_pk_fma_f32 v[44:45], v[26:27], v[36:37], 1.0 op_sel_hi:[1,1,0]
+	v_pk_mul_f32 v[28:29], v[28:29], v[42:43]
+	v_rcp_f32_e32 v44, v44
+	v_rcp_f32_e32 v45, v45
+	v_pk_mul_f32 v[28:29], v[34:35], v[28:29]
+	v_lshlrev_b32_e32 v35, 23, v39
+	v_lshlrev_b32_e32 v34, 23, v38
+	v_pk_mul_f32 v[34:35], v[34:35], s[18:19] op_sel_hi:[1,0]
+	v_or_b32_e32 v31, 0x80000000, v19
+	v_pk_fma_f32 v[38:39], v[32:33], v[34:35], 1.0 op_sel_hi:[1,1,0]
+	v_or_b32_e32 v30, 0x80000000, v18
 	v_rcp_f32_e32 v38, v38
 	v_rcp_f32_e32 v39, v39
+	v_pk_fma_f32 v[40:41], v[30:31], s[0:1], v[22:23] op_sel_hi:[1,0,0]
+	v_pk_mul_f32 v[26:27], v[26:27], v[44:45]
+	v_max_f32_e64 v41, v41, v41 clamp
+	v_max_f32_e64 v40, v40, v40 clamp
+	v_pk_mul_f32 v[26:27], v[36:37], v[26:27]
+	v_cmp_gt_f32_e32 vcc, 0, v1
+	v_pk_fma_f32 v[40:41], v[40:41], s[2:3], v[24:25] op_sel_hi:[1,0,0]
+	s_mov_b32 s1, 0x3f19999a
+	v_cndmask_b32_e32 v1, v45, v27, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v0
+	v_pk_add_f32 v[48:49], v[40:41], s[8:9] op_sel_hi:[1,0]
+	v_lshlrev_b32_e32 v37, 23, v41
+	v_cndmask_b32_e32 v0, v44, v26, vcc
+	v_pk_mul_f32 v[26:27], v[32:33], v[38:39]
+	v_pk_fma_f32 v[48:49], v[30:31], s[14:15], v[48:49] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_mul_f32 v[26:27], v[34:35], v[26:27]
+	v_cmp_gt_f32_e32 vcc, 0, v21
+	v_pk_fma_f32 v[30:31], v[30:31], s[16:17], v[48:49] op_sel_hi:[1,0,1]
+	s_waitcnt vmcnt(2)
+	v_and_b32_e32 v33, 0x7fffffff, v13
+	v_cndmask_b32_e32 v21, v39, v27, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v20
+	v_exp_f32_e32 v30, v30
+	v_exp_f32_e32 v31, v31
+	v_cndmask_b32_e32 v20, v38, v26, vcc
+	v_and_b32_e32 v27, 0x7fffffff, v15
+	v_and_b32_e32 v26, 0x7fffffff, v14
+	v_and_b32_e32 v32, 0x7fffffff, v12
+	v_pk_mul_f32 v[26:27], v[26:27], s[10:11] op_sel_hi:[1,0]
+	v_lshlrev_b32_e32 v36, 23, v40
+	v_pk_mul_f32 v[32:33], v[32:33], s[10:11] op_sel_hi:[1,0]
+	v_exp_f32_e32 v26, v26
+	v_exp_f32_e32 v27, v27
+	v_pk_mul_f32 v[36:37], v[36:37], s[18:19] op_sel_hi:[1,0]
+	v_exp_f32_e32 v32, v32
+	v_exp_f32_e32 v33, v33
+	v_pk_fma_f32 v[40:41], v[30:31], v[36:37], 1.0 op_sel_hi:[1,1,0]
+	v_pk_add_f32 v[26:27], v[26:27], 1.0 op_sel_hi:[1,0]
+	v_rcp_f32_e32 v40, v40
+	v_rcp_f32_e32 v41, v41
+	v_pk_add_f32 v[32:33], v[32:33], 1.0 op_sel_hi:[1,0]
+	v_rcp_f32_e32 v26, v26
+	v_rcp_f32_e32 v27, v27
+	v_rcp_f32_e32 v32, v32
+	v_rcp_f32_e32 v33, v33
 	v_pk_mul_f32 v[30:31], v[30:31], v[40:41]
-	v_cndmask_b32_e32 v12, v32, v42, vcc
-	v_pk_mul_f32 v[26:27], v[26:27], v[30:31]
+	v_cmp_gt_f32_e32 vcc, 0, v19
+	v_pk_mul_f32 v[30:31], v[36:37], v[30:31]
+	v_pk_fma_f32 v[26:27], v[26:27], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_cndmask_b32_e32 v19, v41, v31, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v18
+	v_bfi_b32 v39, s3, v26, v14
+	v_bfi_b32 v41, s3, v27, v15
+	v_cndmask_b32_e32 v18, v40, v30, vcc
+	v_pk_fma_f32 v[30:31], v[32:33], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_pk_mul_f32 v[26:27], v[14:15], v[14:15]
+	v_mov_b64_e32 v[32:33], s[20:21]
+	v_pk_fma_f32 v[34:35], v[26:27], s[12:13], v[32:33] op_sel_hi:[1,0,0]
+	s_mov_b32 s20, 0x3e085941
+	v_pk_fma_f32 v[34:35], v[34:35], v[26:27], s[20:21] op_sel_hi:[1,1,0]
+	v_bfi_b32 v40, s3, v30, v12
+	v_pk_fma_f32 v[34:35], v[34:35], v[26:27], s[22:23] op_sel_hi:[1,1,0]
+	v_bfi_b32 v38, s3, v31, v13
+	v_pk_mul_f32 v[30:31], v[12:13], v[12:13]
+	v_pk_fma_f32 v[26:27], v[34:35], v[26:27], 0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[36:37], v[30:31], s[12:13], v[32:33] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[26:27], v[26:27], v[14:15], v[14:15]
+	v_cmp_ge_f32_e64 vcc, |v15|, s1
+	v_pk_fma_f32 v[36:37], v[36:37], v[30:31], s[20:21] op_sel_hi:[1,1,0]
+	s_waitcnt vmcnt(1)
+	v_or_b32_e32 v35, 0x80000000, v11
+	v_cndmask_b32_e32 v15, v27, v41, vcc
+	v_cmp_ge_f32_e64 vcc, |v14|, s1
+	v_pk_fma_f32 v[36:37], v[36:37], v[30:31], s[22:23] op_sel_hi:[1,1,0]
+	v_or_b32_e32 v27, 0x80000000, v9
+	v_cndmask_b32_e32 v14, v26, v39, vcc
+	v_or_b32_e32 v26, 0x80000000, v8
+	v_or_b32_e32 v34, 0x80000000, v10
+	v_pk_fma_f32 v[30:31], v[36:37], v[30:31], 0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[36:37], v[34:35], s[0:1], v[22:23] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[22:23], v[26:27], s[0:1], v[22:23] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[30:31], v[30:31], v[12:13], v[12:13]
+	v_max_f32_e64 v23, v23, v23 clamp
+	v_max_f32_e64 v22, v22, v22 clamp
+	v_cmp_ge_f32_e64 vcc, |v13|, s1
+	v_pk_fma_f32 v[22:23], v[22:23], s[2:3], v[24:25] op_sel_hi:[1,0,0]
+	v_max_f32_e64 v37, v37, v37 clamp
+	v_cndmask_b32_e32 v13, v31, v38, vcc
+	v_max_f32_e64 v36, v36, v36 clamp
+	v_pk_add_f32 v[38:39], v[22:23], s[8:9] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[24:25], v[36:37], s[2:3], v[24:25] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[38:39], v[26:27], s[14:15], v[38:39] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_add_f32 v[36:37], v[24:25], s[8:9] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[26:27], v[26:27], s[16:17], v[38:39] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[36:37], v[34:35], s[14:15], v[36:37] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_exp_f32_e32 v26, v26
+	v_exp_f32_e32 v27, v27
+	v_pk_fma_f32 v[34:35], v[34:35], s[16:17], v[36:37] op_sel_hi:[1,0,1]
+	v_lshlrev_b32_e32 v23, 23, v23
+	v_exp_f32_e32 v34, v34
+	v_exp_f32_e32 v35, v35
+	v_lshlrev_b32_e32 v22, 23, v22
+	v_pk_mul_f32 v[22:23], v[22:23], s[18:19] op_sel_hi:[1,0]
+	v_lshlrev_b32_e32 v25, 23, v25
+	v_lshlrev_b32_e32 v24, 23, v24
+	v_pk_fma_f32 v[38:39], v[26:27], v[22:23], 1.0 op_sel_hi:[1,1,0]
+	v_pk_mul_f32 v[24:25], v[24:25], s[18:19] op_sel_hi:[1,0]
+	v_rcp_f32_e32 v38, v38
+	v_rcp_f32_e32 v39, v39
+	v_pk_fma_f32 v[36:37], v[34:35], v[24:25], 1.0 op_sel_hi:[1,1,0]
+	v_cmp_ge_f32_e64 vcc, |v12|, s1
+	v_rcp_f32_e32 v36, v36
+	v_rcp_f32_e32 v37, v37
+	v_pk_mul_f32 v[26:27], v[26:27], v[38:39]
+	v_cndmask_b32_e32 v12, v30, v40, vcc
+	v_pk_mul_f32 v[22:23], v[22:23], v[26:27]
 	v_cmp_gt_f32_e32 vcc, 0, v9
-	v_pk_mul_f32 v[32:33], v[36:37], v[38:39]
+	v_pk_mul_f32 v[30:31], v[34:35], v[36:37]
 	s_nop 0
-	v_cndmask_b32_e32 v9, v41, v27, vcc
+	v_cndmask_b32_e32 v9, v39, v23, vcc
 	v_cmp_gt_f32_e32 vcc, 0, v8
-	v_pk_mul_f32 v[28:29], v[28:29], v[32:33]
+	v_pk_mul_f32 v[24:25], v[24:25], v[30:31]
 	s_nop 0
-	v_cndmask_b32_e32 v8, v40, v26, vcc
+	v_cndmask_b32_e32 v8, v38, v22, vcc
 	v_cmp_gt_f32_e32 vcc, 0, v11
 	s_waitcnt vmcnt(0)
 	v_pk_mul_f32 v[4:5], v[4:5], v[8:9]
-	v_cndmask_b32_e32 v11, v39, v29, vcc
+	v_cndmask_b32_e32 v11, v37, v25, vcc
 	v_cmp_gt_f32_e32 vcc, 0, v10
-	v_pk_fma_f32 v[4:5], v[22:23], v[12:13], v[4:5]
+	v_pk_fma_f32 v[4:5], v[18:19], v[12:13], v[4:5]
 	s_nop 0
-	v_cndmask_b32_e32 v10, v38, v28, vcc
+	v_cndmask_b32_e32 v10, v36, v24, vcc
 	v_pk_mul_f32 v[6:7], v[6:7], v[10:11]
 	v_and_b32_e32 v11, 0x7fffffff, v5
-	v_pk_fma_f32 v[6:7], v[24:25], v[14:15], v[6:7]
+	v_pk_fma_f32 v[6:7], v[20:21], v[14:15], v[6:7]
 	v_and_b32_e32 v10, 0x7fffffff, v4
 	v_and_b32_e32 v9, 0x7fffffff, v7
 	v_and_b32_e32 v8, 0x7fffffff, v6
@@ -299,38 +300,38 @@ lstm_gates__x4:
 	v_rcp_f32_e32 v9, v9
 	v_rcp_f32_e32 v10, v10
 	v_rcp_f32_e32 v11, v11
-	v_cndmask_b32_e32 v3, v19, v21, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v2
+	v_cndmask_b32_e32 v3, v43, v29, vcc
 	v_pk_fma_f32 v[8:9], v[8:9], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[10:11], v[10:11], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_cndmask_b32_e32 v2, v18, v20, vcc
-	v_bfi_b32 v18, s1, v8, v6
-	v_bfi_b32 v19, s1, v9, v7
+	v_cmp_gt_f32_e32 vcc, 0, v2
+	v_bfi_b32 v18, s3, v8, v6
+	v_bfi_b32 v19, s3, v9, v7
 	v_pk_mul_f32 v[8:9], v[4:5], v[4:5]
-	v_bfi_b32 v20, s1, v10, v4
-	v_pk_fma_f32 v[14:15], v[8:9], s[12:13], v[34:35] op_sel_hi:[1,0,0]
-	v_bfi_b32 v21, s1, v11, v5
+	v_pk_fma_f32 v[10:11], v[10:11], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[14:15], v[8:9], s[12:13], v[32:33] op_sel_hi:[1,0,0]
+	v_bfi_b32 v20, s3, v10, v4
+	v_bfi_b32 v21, s3, v11, v5
 	v_pk_mul_f32 v[10:11], v[6:7], v[6:7]
 	v_pk_fma_f32 v[14:15], v[14:15], v[8:9], s[20:21] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[12:13], v[10:11], s[12:13], v[34:35] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[12:13], v[10:11], s[12:13], v[32:33] op_sel_hi:[1,0,0]
 	v_pk_fma_f32 v[14:15], v[14:15], v[8:9], s[22:23] op_sel_hi:[1,1,0]
 	v_pk_fma_f32 v[12:13], v[12:13], v[10:11], s[20:21] op_sel_hi:[1,1,0]
 	v_pk_fma_f32 v[8:9], v[14:15], v[8:9], 0 op_sel_hi:[1,1,0]
+	v_cndmask_b32_e32 v2, v42, v28, vcc
 	v_pk_fma_f32 v[12:13], v[12:13], v[10:11], s[22:23] op_sel_hi:[1,1,0]
 	v_pk_fma_f32 v[8:9], v[8:9], v[4:5], v[4:5]
-	v_cmp_ge_f32_e64 vcc, |v5|, s3
+	v_cmp_ge_f32_e64 vcc, |v5|, s1
 	v_pk_fma_f32 v[10:11], v[12:13], v[10:11], 0 op_sel_hi:[1,1,0]
 	s_nop 0
 	v_cndmask_b32_e32 v9, v9, v21, vcc
-	v_cmp_ge_f32_e64 vcc, |v4|, s3
+	v_cmp_ge_f32_e64 vcc, |v4|, s1
 	v_pk_fma_f32 v[10:11], v[10:11], v[6:7], v[6:7]
 	s_nop 0
 	v_cndmask_b32_e32 v8, v8, v20, vcc
-	v_cmp_ge_f32_e64 vcc, |v7|, s3
+	v_cmp_ge_f32_e64 vcc, |v7|, s1
 	v_pk_mul_f32 v[0:1], v[0:1], v[8:9]
 	v_lshl_add_u64 v[8:9], s[4:5], 0, v[16:17]
 	v_cndmask_b32_e32 v11, v11, v19, vcc
-	v_cmp_ge_f32_e64 vcc, |v6|, s3
+	v_cmp_ge_f32_e64 vcc, |v6|, s1
 	s_nop 1
 	v_cndmask_b32_e32 v10, v10, v18, vcc
 	v_pk_mul_f32 v[2:3], v[2:3], v[10:11]
@@ -361,9 +362,9 @@ lstm_gates__x4:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
-		.amdhsa_next_free_vgpr 46
+		.amdhsa_next_free_vgpr 50
 		.amdhsa_next_free_sgpr 26
-		.amdhsa_accum_offset 48
+		.amdhsa_accum_offset 52
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -386,7 +387,7 @@ lstm_gates__x4:
 .Lfunc_end0:
 	.size	lstm_gates__x4, .Lfunc_end0-lstm_gates__x4
 
-	.set lstm_gates__x4.num_vgpr, 46
+	.set lstm_gates__x4.num_vgpr, 50
 	.set lstm_gates__x4.num_agpr, 0
 	.set lstm_gates__x4.numbered_sgpr, 26
 	.set lstm_gates__x4.num_named_barrier, 0
@@ -413,22 +414,265 @@ lstm_gates__x1:
 	s_mul_i32 s5, s5, s12
 	s_add_i32 s5, s6, s5
 	s_mul_i32 s4, s4, s12
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[0:1]
-	s_and_saveexec_b64 s[2:3], vcc
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[4:5], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
+	s_brev_b32 s2, -2
+	s_mov_b32 s3, 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
+	s_and_saveexec_b64 s[4:5], vcc
 	s_cbranch_execz .LBB1_2
-	v_lshlrev_b32_e32 v4, 1, v0
-	v_mul_hi_u32 v2, s14, v4
-	v_mov_b32_e32 v3, 0
 	s_load_dwordx8 s[4:11], s[0:1], 0x0
-	v_mad_u64_u32 v[4:5], s[0:1], s15, v4, v[2:3]
-	v_alignbit_b32 v8, v1, v0, 31
-	v_mov_b32_e32 v2, v4
-	v_mad_u64_u32 v[6:7], s[0:1], s14, v8, v[2:3]
-	v_mov_b32_e32 v2, v7
+	s_add_i32 s0, s12, -1
+	s_flbit_i32_b32 s0, s0
+	s_min_u32 s16, s0, 32
+	s_ashr_i64 s[0:1], s[14:15], s16
+	;;#ASMSTART
+	;;#ASMEND
+	s_add_i32 s0, s0, 1
+	v_lshlrev_b32_e32 v2, 1, v0
+	v_mul_hi_u32 v2, v2, s0
+	s_sub_i32 s0, 32, s16
+	v_lshrrev_b32_e32 v6, s0, v2
+	s_sub_i32 s0, 0, s12
+	v_mov_b32_e32 v2, s0
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_mad_u64_u32 v[2:3], s[0:1], v6, v2, v[0:1]
+	v_mov_b32_e32 v3, 0
+	s_lshl_b32 s0, s12, 2
+	v_mad_u64_u32 v[4:5], s[0:1], s0, v6, v[2:3]
+	v_mov_b32_e32 v2, v5
+	s_lshr_b64 s[0:1], s[12:13], 30
+	v_mad_u64_u32 v[6:7], s[0:1], s0, v6, v[2:3]
+	v_mov_b32_e32 v5, v6
+	v_mad_u64_u32 v[6:7], s[0:1], s12, 3, v[4:5]
+	v_mov_b32_e32 v7, s3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[8:9], v[6:7], 2, s[8:9]
+	v_subrev_u32_e32 v6, s12, v6
+	v_mov_b32_e32 v5, s3
+	v_subrev_u32_e32 v2, s12, v6
+	v_lshl_add_u64 v[4:5], v[4:5], 2, s[8:9]
+	v_lshl_add_u64 v[10:11], v[6:7], 2, s[8:9]
+	global_load_dword v7, v[8:9], off
+	global_load_dword v12, v[4:5], off
+	global_load_dword v13, v[10:11], off
+	v_lshl_add_u64 v[2:3], v[2:3], 2, s[8:9]
+	global_load_dword v4, v[2:3], off
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	v_lshl_add_u64 v[2:3], s[10:11], 0, v[0:1]
+	global_load_dword v5, v[2:3], off
+	s_mov_b32 s0, 0xbbbb989e
+	v_mov_b32_e32 v6, 0x3f104104
+	v_mov_b32_e32 v8, 0x4b400001
+	s_mov_b32 s9, 0x4038aa3b
+	v_mov_b32_e32 v9, 0xbd563cae
+	s_mov_b32 s1, 0xbfb8aa3b
+	s_mov_b32 s3, 0xb2a57060
+	s_mov_b32 s8, 0x3f19999a
+	v_mov_b32_e32 v10, 0x3e085941
+	v_mov_b32_e32 v11, 0xbeaaa9ed
+	v_lshl_add_u64 v[2:3], s[4:5], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[6:7], 0, v[0:1]
+	s_waitcnt vmcnt(4)
+	v_fma_f32 v14, |v7|, s0, v6 clamp
+	s_waitcnt vmcnt(3)
+	v_fma_f32 v15, |v12|, s0, v6 clamp
+	s_waitcnt vmcnt(2)
+	v_mul_f32_e64 v16, |v13|, s9
+	v_mul_f32_e32 v17, v13, v13
+	v_fmamk_f32 v14, v14, 0x437c0000, v8
+	v_fmamk_f32 v15, v15, 0x437c0000, v8
+	v_exp_f32_e32 v16, v16
+	v_fmamk_f32 v18, v17, 0x3c80f082, v9
+	s_waitcnt vmcnt(1)
+	v_fma_f32 v6, |v4|, s0, v6 clamp
+	v_add_f32_e32 v19, 0xcb40008f, v14
+	v_add_f32_e32 v20, 0xcb40008f, v15
+	v_fmaak_f32 v18, v18, v17, 0x3e085941
+	v_fmac_f32_e32 v8, 0x437c0000, v6
+	v_fma_f32 v6, |v7|, s1, -v19
+	v_fma_f32 v19, |v12|, s1, -v20
+	v_fmaak_f32 v18, v18, v17, 0xbeaaa9ed
+	v_add_f32_e32 v20, 0xcb40008f, v8
+	v_fma_f32 v6, |v7|, s3, v6
+	v_fma_f32 v19, |v12|, s3, v19
+	v_fma_f32 v17, v18, v17, 0
+	v_fma_f32 v18, |v4|, s1, -v20
+	v_exp_f32_e32 v6, v6
+	v_exp_f32_e32 v19, v19
+	v_add_f32_e32 v16, 1.0, v16
+	v_fma_f32 v18, |v4|, s3, v18
+	v_lshlrev_b32_e32 v14, 23, v14
+	v_rcp_f32_e32 v16, v16
+	v_exp_f32_e32 v18, v18
+	v_lshlrev_b32_e32 v15, 23, v15
+	v_mul_f32_e32 v14, 0x37800000, v14
+	v_mul_f32_e32 v15, 0x37800000, v15
+	v_lshlrev_b32_e32 v8, 23, v8
+	v_fma_f32 v20, v6, v14, 1.0
+	v_mul_f32_e32 v8, 0x37800000, v8
+	v_fma_f32 v21, v19, v15, 1.0
+	v_rcp_f32_e32 v20, v20
+	v_rcp_f32_e32 v21, v21
+	v_fma_f32 v16, v16, -2.0, 1.0
+	v_fma_f32 v22, v18, v8, 1.0
+	v_bfi_b32 v16, s2, v16, v13
+	v_cmp_ge_f32_e64 vcc, |v13|, s8
+	v_fmac_f32_e32 v13, v17, v13
+	v_rcp_f32_e32 v17, v22
+	v_mul_f32_e32 v6, v6, v20
+	v_cndmask_b32_e32 v13, v13, v16, vcc
+	v_mul_f32_e32 v16, v19, v21
+	v_mul_f32_e32 v6, v14, v6
+	v_cmp_gt_f32_e32 vcc, 0, v7
+	v_mul_f32_e32 v14, v15, v16
+	v_mul_f32_e32 v15, v18, v17
+	v_cndmask_b32_e32 v6, v20, v6, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v12
+	v_mul_f32_e32 v8, v8, v15
+	s_nop 0
+	v_cndmask_b32_e32 v7, v21, v14, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v4
+	s_nop 1
+	v_cndmask_b32_e32 v4, v17, v8, vcc
+	s_waitcnt vmcnt(0)
+	v_mul_f32_e32 v4, v5, v4
+	v_fmac_f32_e32 v4, v7, v13
+	v_mul_f32_e64 v5, |v4|, s9
+	v_exp_f32_e32 v5, v5
+	v_mul_f32_e32 v7, v4, v4
+	v_fmac_f32_e32 v9, 0x3c80f082, v7
+	v_fmac_f32_e32 v10, v9, v7
+	v_add_f32_e32 v5, 1.0, v5
+	v_rcp_f32_e32 v5, v5
+	v_fmac_f32_e32 v11, v10, v7
+	v_fma_f32 v7, v11, v7, 0
+	v_fma_f32 v7, v7, v4, v4
+	v_fma_f32 v5, v5, -2.0, 1.0
+	v_bfi_b32 v5, s2, v5, v4
+	v_cmp_ge_f32_e64 vcc, |v4|, s8
+	s_nop 1
+	v_cndmask_b32_e32 v5, v7, v5, vcc
+	v_mul_f32_e32 v5, v6, v5
+	global_store_dword v[2:3], v5, off
+	global_store_dword v[0:1], v4, off
+.LBB1_2:
+	s_endpgm
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel lstm_gates__x1
+		.amdhsa_group_segment_fixed_size 0
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 56
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 0
+		.amdhsa_next_free_vgpr 23
+		.amdhsa_next_free_sgpr 17
+		.amdhsa_accum_offset 24
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end1:
+	.size	lstm_gates__x1, .Lfunc_end1-lstm_gates__x1
+
+	.set lstm_gates__x1.num_vgpr, 23
+	.set lstm_gates__x1.num_agpr, 0
+	.set lstm_gates__x1.numbered_sgpr, 17
+	.set lstm_gates__x1.num_named_barrier, 0
+	.set lstm_gates__x1.private_seg_size, 0
+	.set lstm_gates__x1.uses_vcc, 1
+	.set lstm_gates__x1.uses_flat_scratch, 0
+	.set lstm_gates__x1.has_dyn_sized_stack, 0
+	.set lstm_gates__x1.has_recursion, 0
+	.set lstm_gates__x1.has_indirect_call, 0
+	.globl	lstm_gates__plain_x1
+	.p2align	8
+	.type	lstm_gates__plain_x1,@function
+lstm_gates__plain_x1:
+	s_load_dwordx4 s[12:15], s[0:1], 0x20
+	s_load_dwordx2 s[4:5], s[0:1], 0x30
+	s_ashr_i32 s3, s2, 31
+	s_lshl_b64 s[2:3], s[2:3], 8
+	v_or_b32_e32 v0, s2, v0
+	v_mov_b32_e32 v1, s3
+	s_waitcnt lgkmcnt(0)
+	s_mul_i32 s6, s4, s13
+	s_mul_hi_u32 s7, s4, s12
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s5, s5, s12
+	s_add_i32 s5, s6, s5
+	s_mul_i32 s4, s4, s12
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[4:5], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
+	s_brev_b32 s2, -2
+	s_mov_b32 s3, 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB2_2
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v3, 0
+	v_lshlrev_b32_e32 v6, 1, v0
+	v_alignbit_b32 v7, v1, v0, 31
+	v_mul_hi_u32 v2, v6, s14
+	s_load_dwordx8 s[4:11], s[0:1], 0x0
+	v_mad_u64_u32 v[4:5], s[0:1], v7, s14, v[2:3]
+	v_mov_b32_e32 v2, v5
+	v_mov_b32_e32 v5, v3
+	v_mad_u64_u32 v[4:5], s[0:1], v6, s15, v[4:5]
 	v_mov_b32_e32 v4, v5
 	v_mov_b32_e32 v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, v[2:3]
-	v_mad_u64_u32 v[2:3], s[0:1], s15, v8, v[2:3]
+	v_lshl_add_u64 v[2:3], v[2:3], 0, v[4:5]
+	v_mad_u64_u32 v[2:3], s[0:1], v7, s15, v[2:3]
 	v_mul_lo_u32 v6, s13, v2
 	v_mul_lo_u32 v7, s12, v3
 	v_mad_u64_u32 v[4:5], s[0:1], s12, v2, 0
@@ -439,28 +683,26 @@ lstm_gates__x1:
 	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
 	v_cmp_le_i64_e32 vcc, s[12:13], v[4:5]
 	v_mov_b32_e32 v6, s13
-	s_lshr_b64 s[2:3], s[12:13], 30
+	s_lshr_b64 s[14:15], s[12:13], 30
 	v_cndmask_b32_e32 v7, 0, v7, vcc
 	v_cndmask_b32_e32 v6, 0, v6, vcc
 	v_sub_co_u32_e64 v4, s[0:1], v4, v7
-	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	v_mov_b32_e32 v7, s3
 	s_nop 0
 	v_subb_co_u32_e64 v5, s[0:1], v5, v6, s[0:1]
-	s_mov_b32 s0, 0
 	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_mov_b32_e32 v7, s0
 	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
 	s_lshl_b64 s[0:1], s[12:13], 2
-	v_mul_lo_u32 v6, s2, v2
+	v_mul_lo_u32 v6, s14, v2
 	v_mul_lo_u32 v7, s0, v3
-	v_mad_u64_u32 v[2:3], s[2:3], s0, v2, 0
+	v_mad_u64_u32 v[2:3], s[14:15], s0, v2, 0
 	v_add3_u32 v3, v3, v7, v6
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[2:3], v[2:3], 2, s[8:9]
 	v_lshl_add_u64 v[2:3], v[4:5], 2, v[2:3]
-	v_mad_u64_u32 v[4:5], s[2:3], s12, 12, v[2:3]
+	v_mad_u64_u32 v[4:5], s[8:9], s12, 12, v[2:3]
 	v_mov_b32_e32 v6, v5
-	v_mad_u64_u32 v[6:7], s[2:3], s13, 12, v[6:7]
+	v_mad_u64_u32 v[6:7], s[8:9], s13, 12, v[6:7]
 	v_mov_b32_e32 v5, v6
 	v_lshl_add_u64 v[6:7], s[12:13], 3, v[2:3]
 	v_lshl_add_u64 v[8:9], v[2:3], 0, s[0:1]
@@ -468,6 +710,7 @@ lstm_gates__x1:
 	global_load_dword v11, v[6:7], off
 	global_load_dword v12, v[8:9], off
 	global_load_dword v13, v[2:3], off
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
 	v_lshl_add_u64 v[2:3], s[10:11], 0, v[0:1]
 	global_load_dword v2, v[2:3], off
 	s_mov_b32 s0, 0xbbbb989e
@@ -475,10 +718,9 @@ lstm_gates__x1:
 	v_mov_b32_e32 v4, 0x4b400001
 	v_mov_b32_e32 v5, 0xbd563cae
 	s_mov_b32 s1, 0xbfb8aa3b
-	s_mov_b32 s8, 0x4038aa3b
-	s_mov_b32 s2, 0xb2a57060
-	s_mov_b32 s3, 0x3f19999a
-	s_brev_b32 s9, -2
+	s_mov_b32 s9, 0x4038aa3b
+	s_mov_b32 s3, 0xb2a57060
+	s_mov_b32 s8, 0x3f19999a
 	s_waitcnt vmcnt(4)
 	v_fma_f32 v6, |v10|, s0, v3 clamp
 	s_waitcnt vmcnt(3)
@@ -491,16 +733,16 @@ lstm_gates__x1:
 	v_fmamk_f32 v14, v9, 0x3c80f082, v5
 	v_fmac_f32_e32 v4, 0x437c0000, v3
 	v_add_f32_e32 v15, 0xcb40008f, v7
-	v_mul_f32_e64 v8, |v11|, s8
+	v_mul_f32_e64 v8, |v11|, s9
 	v_fmaak_f32 v14, v14, v9, 0x3e085941
 	v_add_f32_e32 v16, 0xcb40008f, v4
 	v_fma_f32 v15, |v13|, s1, -v15
 	v_exp_f32_e32 v8, v8
 	v_fmaak_f32 v14, v14, v9, 0xbeaaa9ed
 	v_fma_f32 v16, |v12|, s1, -v16
-	v_fma_f32 v15, |v13|, s2, v15
+	v_fma_f32 v15, |v13|, s3, v15
 	v_fma_f32 v9, v14, v9, 0
-	v_fma_f32 v14, |v12|, s2, v16
+	v_fma_f32 v14, |v12|, s3, v16
 	v_exp_f32_e32 v15, v15
 	v_exp_f32_e32 v14, v14
 	v_lshlrev_b32_e32 v7, 23, v7
@@ -515,18 +757,18 @@ lstm_gates__x1:
 	v_rcp_f32_e32 v18, v18
 	v_fma_f32 v8, v8, -2.0, 1.0
 	v_add_f32_e32 v3, 0xcb40008f, v6
-	v_bfi_b32 v8, s9, v8, v11
-	v_cmp_ge_f32_e64 vcc, |v11|, s3
+	v_bfi_b32 v8, s2, v8, v11
+	v_cmp_ge_f32_e64 vcc, |v11|, s8
 	v_fmac_f32_e32 v11, v9, v11
 	v_mul_f32_e32 v9, v15, v17
 	v_fma_f32 v3, |v10|, s1, -v3
 	v_cndmask_b32_e32 v8, v11, v8, vcc
+	v_mul_f32_e32 v11, v14, v18
 	v_mul_f32_e32 v7, v7, v9
 	v_cmp_gt_f32_e32 vcc, 0, v13
-	v_mul_f32_e32 v9, v14, v18
-	v_fma_f32 v3, |v10|, s2, v3
+	v_fma_f32 v3, |v10|, s3, v3
+	v_mul_f32_e32 v4, v4, v11
 	v_cndmask_b32_e32 v7, v17, v7, vcc
-	v_mul_f32_e32 v4, v4, v9
 	v_cmp_gt_f32_e32 vcc, 0, v12
 	v_exp_f32_e32 v3, v3
 	v_lshlrev_b32_e32 v6, 23, v6
@@ -535,7 +777,7 @@ lstm_gates__x1:
 	v_mul_f32_e32 v4, v2, v4
 	v_fmac_f32_e32 v4, v7, v8
 	v_mul_f32_e32 v6, 0x37800000, v6
-	v_mul_f32_e64 v2, |v4|, s8
+	v_mul_f32_e64 v2, |v4|, s9
 	v_fma_f32 v16, v3, v6, 1.0
 	v_exp_f32_e32 v2, v2
 	v_rcp_f32_e32 v16, v16
@@ -553,9 +795,9 @@ lstm_gates__x1:
 	v_fma_f32 v2, v2, -2.0, 1.0
 	v_fma_f32 v5, v7, v8, 0
 	v_cndmask_b32_e32 v3, v16, v3, vcc
-	v_bfi_b32 v2, s9, v2, v4
+	v_bfi_b32 v2, s2, v2, v4
 	v_fma_f32 v5, v5, v4, v4
-	v_cmp_ge_f32_e64 vcc, |v4|, s3
+	v_cmp_ge_f32_e64 vcc, |v4|, s8
 	s_nop 1
 	v_cndmask_b32_e32 v2, v5, v2, vcc
 	v_mul_f32_e32 v5, v3, v2
@@ -563,11 +805,11 @@ lstm_gates__x1:
 	v_lshl_add_u64 v[0:1], s[6:7], 0, v[0:1]
 	global_store_dword v[2:3], v5, off
 	global_store_dword v[0:1], v4, off
-.LBB1_2:
+.LBB2_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
-	.amdhsa_kernel lstm_gates__x1
+	.amdhsa_kernel lstm_gates__plain_x1
 		.amdhsa_group_segment_fixed_size 0
 		.amdhsa_private_segment_fixed_size 0
 		.amdhsa_kernarg_size 56
@@ -608,19 +850,19 @@ lstm_gates__x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end1:
-	.size	lstm_gates__x1, .Lfunc_end1-lstm_gates__x1
+.Lfunc_end2:
+	.size	lstm_gates__plain_x1, .Lfunc_end2-lstm_gates__plain_x1
 
-	.set lstm_gates__x1.num_vgpr, 19
-	.set lstm_gates__x1.num_agpr, 0
-	.set lstm_gates__x1.numbered_sgpr, 16
-	.set lstm_gates__x1.num_named_barrier, 0
-	.set lstm_gates__x1.private_seg_size, 0
-	.set lstm_gates__x1.uses_vcc, 1
-	.set lstm_gates__x1.uses_flat_scratch, 0
-	.set lstm_gates__x1.has_dyn_sized_stack, 0
-	.set lstm_gates__x1.has_recursion, 0
-	.set lstm_gates__x1.has_indirect_call, 0
+	.set lstm_gates__plain_x1.num_vgpr, 19
+	.set lstm_gates__plain_x1.num_agpr, 0
+	.set lstm_gates__plain_x1.numbered_sgpr, 16
+	.set lstm_gates__plain_x1.num_named_barrier, 0
+	.set lstm_gates__plain_x1.private_seg_size, 0
+	.set lstm_gates__plain_x1.uses_vcc, 1
+	.set lstm_gates__plain_x1.uses_flat_scratch, 0
+	.set lstm_gates__plain_x1.has_dyn_sized_stack, 0
+	.set lstm_gates__plain_x1.has_recursion, 0
+	.set lstm_gates__plain_x1.has_indirect_call, 0
 	.globl	gru_gates__x4
 	.p2align	8
 	.type	gru_gates__x4,@function
@@ -638,62 +880,65 @@ gru_gates__x4:
 	s_mul_i32 s5, s5, s12
 	s_add_i32 s5, s6, s5
 	s_mul_i32 s4, s4, s12
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[0:1]
-	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB2_2
-	v_lshlrev_b32_e32 v4, 1, v0
-	v_mul_hi_u32 v2, s14, v4
-	v_mov_b32_e32 v3, 0
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[4:5], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
+	s_brev_b32 s3, -2
+	s_nop 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 3, v2
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB3_2
 	s_load_dwordx8 s[4:11], s[0:1], 0x0
-	v_mad_u64_u32 v[4:5], s[0:1], s15, v4, v[2:3]
-	v_alignbit_b32 v8, v1, v0, 31
-	v_mov_b32_e32 v2, v4
-	v_mad_u64_u32 v[6:7], s[0:1], s14, v8, v[2:3]
-	v_mov_b32_e32 v2, v7
-	v_mov_b32_e32 v4, v5
-	v_mov_b32_e32 v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, v[2:3]
-	v_mad_u64_u32 v[2:3], s[0:1], s15, v8, v[2:3]
-	v_mul_lo_u32 v6, s13, v2
-	v_mul_lo_u32 v7, s12, v3
-	v_mad_u64_u32 v[4:5], s[0:1], s12, v2, 0
-	v_add3_u32 v5, v5, v7, v6
-	v_sub_co_u32_e32 v4, vcc, v0, v4
-	v_mov_b32_e32 v7, s12
-	s_nop 0
-	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
-	v_cmp_le_i64_e32 vcc, s[12:13], v[4:5]
-	v_mov_b32_e32 v6, s13
-	s_mul_i32 s3, s12, 3
-	v_cndmask_b32_e32 v7, 0, v7, vcc
-	v_cndmask_b32_e32 v6, 0, v6, vcc
-	v_sub_co_u32_e64 v4, s[0:1], v4, v7
-	s_lshl_b64 s[16:17], s[12:13], 2
-	s_nop 0
-	v_subb_co_u32_e64 v5, s[0:1], v5, v6, s[0:1]
-	s_mov_b32 s0, 0
-	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_mov_b32_e32 v7, s0
+	s_lshr_b64 s[0:1], s[12:13], 2
+	s_add_i32 s1, s0, -1
+	s_flbit_i32_b32 s1, s1
+	s_min_u32 s1, s1, 32
+	;;#ASMSTART
+	;;#ASMEND
+	s_ashr_i64 s[14:15], s[14:15], s1
+	v_alignbit_b32 v2, v1, v0, 1
+	v_and_b32_e32 v2, -2, v2
+	s_add_i32 s2, s14, 1
+	s_sub_i32 s0, 0, s0
+	v_mul_hi_u32 v2, v2, s2
+	s_sub_i32 s1, 32, s1
+	v_mov_b32_e32 v3, s0
+	v_lshrrev_b32_e32 v4, s1, v2
+	;;#ASMSTART
+	;;#ASMEND
+	v_alignbit_b32 v2, v1, v0, 2
+	v_mad_u64_u32 v[2:3], s[0:1], v4, v3, v[2:3]
+	v_mov_b32_e32 v3, 0
 	s_mul_i32 s0, s13, 3
 	s_mul_hi_u32 s1, s12, 3
-	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
 	s_add_i32 s2, s1, s0
-	v_mad_u64_u32 v[10:11], s[0:1], s3, v2, v[4:5]
-	v_mul_lo_u32 v3, s3, v3
-	v_mul_lo_u32 v2, s2, v2
-	v_add3_u32 v11, v2, v11, v3
+	s_mul_i32 s0, s12, 3
+	v_mad_u64_u32 v[10:11], s[0:1], s0, v4, v[2:3]
+	v_mov_b32_e32 v2, v11
+	v_mad_u64_u32 v[2:3], s[0:1], s2, v4, v[2:3]
+	v_mov_b32_e32 v11, v2
 	v_lshl_add_u64 v[2:3], v[10:11], 0, s[12:13]
 	v_lshlrev_b64 v[6:7], 2, v[2:3]
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[18:19], s[6:7], 0, v[6:7]
 	v_lshl_add_u64 v[26:27], s[8:9], 0, v[6:7]
+	v_lshlrev_b64 v[10:11], 2, v[10:11]
 	global_load_dwordx4 v[2:5], v[18:19], off
 	global_load_dwordx4 v[6:9], v[26:27], off
-	v_lshlrev_b64 v[10:11], 2, v[10:11]
 	v_lshl_add_u64 v[22:23], s[8:9], 0, v[10:11]
 	v_lshl_add_u64 v[20:21], s[6:7], 0, v[10:11]
 	global_load_dwordx4 v[10:13], v[22:23], off
 	global_load_dwordx4 v[14:17], v[20:21], off
+	s_lshl_b64 s[16:17], s[12:13], 2
 	v_lshl_add_u64 v[18:19], v[18:19], 0, s[16:17]
 	v_lshl_add_u64 v[26:27], v[26:27], 0, s[16:17]
 	global_load_dwordx4 v[18:21], v[18:19], off
@@ -702,179 +947,177 @@ gru_gates__x4:
 	v_lshl_add_u64 v[22:23], s[10:11], 0, v[0:1]
 	global_load_dwordx4 v[22:25], v[22:23], off
 	s_mov_b32 s18, 0x3f104104
-	s_mov_b32 s0, 0x3bbb989e
+	s_mov_b32 s14, 0x3bbb989e
 	v_mov_b64_e32 v[30:31], s[18:19]
 	s_mov_b32 s20, 0x4b400001
-	s_mov_b32 s2, 0x437c0000
+	s_mov_b32 s0, 0x437c0000
 	v_mov_b64_e32 v[32:33], s[20:21]
-	s_mov_b32 s6, 0xcb40008f
-	s_mov_b32 s8, 0x3fb8aa3b
-	s_mov_b32 s12, 0x32a57060
-	s_mov_b32 s14, 0x37800000
+	s_mov_b32 s2, 0xcb40008f
+	s_mov_b32 s6, 0x3fb8aa3b
+	s_mov_b32 s8, 0x32a57060
+	s_mov_b32 s12, 0x37800000
 	v_lshl_add_u64 v[0:1], s[4:5], 0, v[0:1]
 	s_waitcnt vmcnt(5)
 	v_pk_add_f32 v[4:5], v[4:5], v[8:9]
 	v_pk_add_f32 v[2:3], v[2:3], v[6:7]
-	v_or_b32_e32 v7, 0x80000000, v5
-	v_or_b32_e32 v6, 0x80000000, v4
-	v_pk_fma_f32 v[34:35], v[6:7], s[0:1], v[30:31] op_sel_hi:[1,0,0]
-	v_or_b32_e32 v9, 0x80000000, v3
-	v_or_b32_e32 v8, 0x80000000, v2
-	v_max_f32_e64 v35, v35, v35 clamp
-	v_max_f32_e64 v34, v34, v34 clamp
-	v_pk_fma_f32 v[36:37], v[8:9], s[0:1], v[30:31] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[34:35], v[34:35], s[2:3], v[32:33] op_sel_hi:[1,0,0]
-	v_max_f32_e64 v37, v37, v37 clamp
-	v_max_f32_e64 v36, v36, v36 clamp
-	v_pk_add_f32 v[38:39], v[34:35], s[6:7] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[36:37], v[36:37], s[2:3], v[32:33] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[38:39], v[6:7], s[8:9], v[38:39] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_add_f32 v[40:41], v[36:37], s[6:7] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[6:7], v[6:7], s[12:13], v[38:39] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[40:41], v[8:9], s[8:9], v[40:41] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_exp_f32_e32 v6, v6
-	v_exp_f32_e32 v7, v7
-	v_pk_fma_f32 v[8:9], v[8:9], s[12:13], v[40:41] op_sel_hi:[1,0,1]
-	v_lshlrev_b32_e32 v35, 23, v35
-	v_lshlrev_b32_e32 v34, 23, v34
-	v_exp_f32_e32 v8, v8
-	v_exp_f32_e32 v9, v9
-	v_pk_mul_f32 v[34:35], v[34:35], s[14:15] op_sel_hi:[1,0]
-	v_lshlrev_b32_e32 v37, 23, v37
-	v_lshlrev_b32_e32 v36, 23, v36
-	v_pk_fma_f32 v[38:39], v[6:7], v[34:35], 1.0 op_sel_hi:[1,1,0]
-	v_pk_mul_f32 v[36:37], v[36:37], s[14:15] op_sel_hi:[1,0]
-	v_rcp_f32_e32 v38, v38
-	v_rcp_f32_e32 v39, v39
-	v_pk_fma_f32 v[40:41], v[8:9], v[36:37], 1.0 op_sel_hi:[1,1,0]
 	v_cmp_gt_f32_e32 vcc, 0, v4
-	v_rcp_f32_e32 v40, v40
-	v_rcp_f32_e32 v41, v41
-	v_pk_mul_f32 v[6:7], v[6:7], v[38:39]
 	s_waitcnt vmcnt(3)
-	v_pk_add_f32 v[12:13], v[16:17], v[12:13]
-	v_pk_mul_f32 v[6:7], v[34:35], v[6:7]
-	v_pk_mul_f32 v[8:9], v[8:9], v[40:41]
-	v_cndmask_b32_e32 v4, v38, v6, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v5
-	v_pk_mul_f32 v[8:9], v[36:37], v[8:9]
-	v_or_b32_e32 v6, 0x80000000, v12
-	v_cndmask_b32_e32 v5, v39, v7, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v2
-	v_or_b32_e32 v7, 0x80000000, v13
-	v_pk_add_f32 v[10:11], v[14:15], v[10:11]
-	v_cndmask_b32_e32 v2, v40, v8, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v3
-	v_pk_fma_f32 v[14:15], v[6:7], s[0:1], v[30:31] op_sel_hi:[1,0,0]
-	v_or_b32_e32 v8, 0x80000000, v10
-	v_cndmask_b32_e32 v3, v41, v9, vcc
-	v_or_b32_e32 v9, 0x80000000, v11
+	v_pk_add_f32 v[8:9], v[14:15], v[10:11]
+	v_or_b32_e32 v11, 0x80000000, v5
+	v_or_b32_e32 v10, 0x80000000, v4
+	v_pk_fma_f32 v[14:15], v[10:11], s[14:15], v[30:31] op_sel_hi:[1,0,0]
+	v_pk_add_f32 v[6:7], v[16:17], v[12:13]
 	v_max_f32_e64 v15, v15, v15 clamp
 	v_max_f32_e64 v14, v14, v14 clamp
-	v_pk_fma_f32 v[16:17], v[8:9], s[0:1], v[30:31] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[14:15], v[14:15], s[2:3], v[32:33] op_sel_hi:[1,0,0]
+	v_or_b32_e32 v13, 0x80000000, v3
+	v_or_b32_e32 v12, 0x80000000, v2
+	v_pk_fma_f32 v[14:15], v[14:15], s[0:1], v[32:33] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[16:17], v[12:13], s[14:15], v[30:31] op_sel_hi:[1,0,0]
+	v_pk_add_f32 v[40:41], v[14:15], s[2:3] op_sel_hi:[1,0]
 	v_max_f32_e64 v17, v17, v17 clamp
 	v_max_f32_e64 v16, v16, v16 clamp
-	v_pk_add_f32 v[30:31], v[14:15], s[6:7] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[16:17], v[16:17], s[2:3], v[32:33] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[30:31], v[6:7], s[8:9], v[30:31] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_add_f32 v[32:33], v[16:17], s[6:7] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[6:7], v[6:7], s[12:13], v[30:31] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[32:33], v[8:9], s[8:9], v[32:33] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_exp_f32_e32 v6, v6
-	v_exp_f32_e32 v7, v7
-	v_pk_fma_f32 v[8:9], v[8:9], s[12:13], v[32:33] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[40:41], v[10:11], s[6:7], v[40:41] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_fma_f32 v[16:17], v[16:17], s[0:1], v[32:33] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[10:11], v[10:11], s[8:9], v[40:41] op_sel_hi:[1,0,1]
+	v_pk_add_f32 v[42:43], v[16:17], s[2:3] op_sel_hi:[1,0]
+	v_exp_f32_e32 v10, v10
+	v_exp_f32_e32 v11, v11
+	v_pk_fma_f32 v[42:43], v[12:13], s[6:7], v[42:43] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
 	v_lshlrev_b32_e32 v15, 23, v15
-	v_exp_f32_e32 v8, v8
-	v_exp_f32_e32 v9, v9
 	v_lshlrev_b32_e32 v14, 23, v14
-	v_pk_mul_f32 v[14:15], v[14:15], s[14:15] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[12:13], v[12:13], s[8:9], v[42:43] op_sel_hi:[1,0,1]
+	v_pk_mul_f32 v[14:15], v[14:15], s[12:13] op_sel_hi:[1,0]
+	v_exp_f32_e32 v12, v12
+	v_exp_f32_e32 v13, v13
+	v_pk_fma_f32 v[40:41], v[10:11], v[14:15], 1.0 op_sel_hi:[1,1,0]
 	v_lshlrev_b32_e32 v17, 23, v17
 	v_lshlrev_b32_e32 v16, 23, v16
-	v_pk_fma_f32 v[30:31], v[6:7], v[14:15], 1.0 op_sel_hi:[1,1,0]
-	v_pk_mul_f32 v[16:17], v[16:17], s[14:15] op_sel_hi:[1,0]
-	v_rcp_f32_e32 v30, v30
-	v_rcp_f32_e32 v31, v31
-	v_pk_fma_f32 v[32:33], v[8:9], v[16:17], 1.0 op_sel_hi:[1,1,0]
-	v_cmp_gt_f32_e32 vcc, 0, v13
+	v_rcp_f32_e32 v40, v40
+	v_rcp_f32_e32 v41, v41
+	v_pk_mul_f32 v[16:17], v[16:17], s[12:13] op_sel_hi:[1,0]
+	v_or_b32_e32 v35, 0x80000000, v7
+	v_pk_fma_f32 v[42:43], v[12:13], v[16:17], 1.0 op_sel_hi:[1,1,0]
+	v_or_b32_e32 v34, 0x80000000, v6
+	v_rcp_f32_e32 v42, v42
+	v_rcp_f32_e32 v43, v43
+	v_pk_mul_f32 v[10:11], v[10:11], v[40:41]
+	v_pk_fma_f32 v[38:39], v[34:35], s[14:15], v[30:31] op_sel_hi:[1,0,0]
+	v_pk_mul_f32 v[10:11], v[14:15], v[10:11]
+	v_or_b32_e32 v37, 0x80000000, v9
+	v_or_b32_e32 v36, 0x80000000, v8
+	v_max_f32_e64 v39, v39, v39 clamp
+	v_max_f32_e64 v38, v38, v38 clamp
+	v_cndmask_b32_e32 v4, v40, v10, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v5
+	v_pk_fma_f32 v[30:31], v[36:37], s[14:15], v[30:31] op_sel_hi:[1,0,0]
+	v_pk_mul_f32 v[12:13], v[12:13], v[42:43]
+	v_cndmask_b32_e32 v5, v41, v11, vcc
+	v_pk_fma_f32 v[10:11], v[38:39], s[0:1], v[32:33] op_sel_hi:[1,0,0]
+	v_max_f32_e64 v31, v31, v31 clamp
+	v_max_f32_e64 v30, v30, v30 clamp
+	v_pk_mul_f32 v[12:13], v[16:17], v[12:13]
+	v_pk_add_f32 v[16:17], v[10:11], s[2:3] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[14:15], v[30:31], s[0:1], v[32:33] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[16:17], v[34:35], s[6:7], v[16:17] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_add_f32 v[30:31], v[14:15], s[2:3] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[16:17], v[34:35], s[8:9], v[16:17] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[30:31], v[36:37], s[6:7], v[30:31] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_exp_f32_e32 v16, v16
+	v_exp_f32_e32 v17, v17
+	v_pk_fma_f32 v[30:31], v[36:37], s[8:9], v[30:31] op_sel_hi:[1,0,1]
+	v_lshlrev_b32_e32 v11, 23, v11
+	v_exp_f32_e32 v30, v30
+	v_exp_f32_e32 v31, v31
+	v_lshlrev_b32_e32 v10, 23, v10
+	v_pk_mul_f32 v[10:11], v[10:11], s[12:13] op_sel_hi:[1,0]
+	v_lshlrev_b32_e32 v15, 23, v15
+	v_lshlrev_b32_e32 v14, 23, v14
+	v_pk_fma_f32 v[32:33], v[16:17], v[10:11], 1.0 op_sel_hi:[1,1,0]
+	v_pk_mul_f32 v[14:15], v[14:15], s[12:13] op_sel_hi:[1,0]
 	v_rcp_f32_e32 v32, v32
 	v_rcp_f32_e32 v33, v33
-	v_pk_mul_f32 v[6:7], v[6:7], v[30:31]
+	v_pk_fma_f32 v[34:35], v[30:31], v[14:15], 1.0 op_sel_hi:[1,1,0]
+	v_cmp_gt_f32_e32 vcc, 0, v2
+	v_rcp_f32_e32 v34, v34
+	v_rcp_f32_e32 v35, v35
+	v_cndmask_b32_e32 v2, v42, v12, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v3
+	v_pk_mul_f32 v[16:17], v[16:17], v[32:33]
+	v_pk_mul_f32 v[30:31], v[30:31], v[34:35]
+	v_cndmask_b32_e32 v3, v43, v13, vcc
+	v_pk_mul_f32 v[10:11], v[10:11], v[16:17]
+	v_cmp_gt_f32_e32 vcc, 0, v7
+	v_pk_mul_f32 v[14:15], v[14:15], v[30:31]
 	s_mov_b32 s0, 0x4038aa3b
-	v_pk_mul_f32 v[6:7], v[14:15], v[6:7]
-	v_pk_mul_f32 v[8:9], v[8:9], v[32:33]
-	v_cndmask_b32_e32 v7, v31, v7, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v12
-	v_pk_mul_f32 v[8:9], v[16:17], v[8:9]
+	v_cndmask_b32_e32 v7, v33, v11, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v6
 	s_mov_b32 s2, 0x3c80f082
-	v_cndmask_b32_e32 v6, v30, v6, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v11
+	v_sub_f32_e32 v13, 1.0, v5
+	v_cndmask_b32_e32 v6, v32, v10, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v9
 	s_waitcnt vmcnt(1)
 	v_pk_fma_f32 v[6:7], v[6:7], v[28:29], v[20:21]
-	v_sub_f32_e32 v35, 1.0, v5
-	v_cndmask_b32_e32 v9, v33, v9, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v10
+	v_sub_f32_e32 v12, 1.0, v4
+	v_cndmask_b32_e32 v9, v35, v15, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v8
 	v_and_b32_e32 v11, 0x7fffffff, v7
 	v_and_b32_e32 v10, 0x7fffffff, v6
-	v_cndmask_b32_e32 v8, v32, v8, vcc
+	v_cndmask_b32_e32 v8, v34, v14, vcc
 	v_pk_fma_f32 v[8:9], v[8:9], v[26:27], v[18:19]
 	v_pk_mul_f32 v[10:11], v[10:11], s[0:1] op_sel_hi:[1,0]
-	v_and_b32_e32 v13, 0x7fffffff, v9
-	v_and_b32_e32 v12, 0x7fffffff, v8
-	v_pk_mul_f32 v[12:13], v[12:13], s[0:1] op_sel_hi:[1,0]
+	v_and_b32_e32 v15, 0x7fffffff, v9
+	v_and_b32_e32 v14, 0x7fffffff, v8
+	v_pk_mul_f32 v[14:15], v[14:15], s[0:1] op_sel_hi:[1,0]
 	v_exp_f32_e32 v10, v10
-	v_exp_f32_e32 v12, v12
+	v_exp_f32_e32 v14, v14
 	v_exp_f32_e32 v11, v11
-	v_exp_f32_e32 v13, v13
-	s_brev_b32 s0, -2
+	v_exp_f32_e32 v15, v15
 	s_mov_b32 s1, 0x3f19999a
-	v_pk_add_f32 v[10:11], v[10:11], 1.0 op_sel_hi:[1,0]
-	v_pk_add_f32 v[12:13], v[12:13], 1.0 op_sel_hi:[1,0]
-	v_rcp_f32_e32 v10, v10
-	v_rcp_f32_e32 v12, v12
-	v_rcp_f32_e32 v11, v11
-	v_rcp_f32_e32 v13, v13
-	v_cmp_ge_f32_e64 vcc, |v7|, s1
-	v_sub_f32_e32 v34, 1.0, v4
-	v_pk_fma_f32 v[10:11], v[10:11], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[12:13], v[12:13], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_bfi_b32 v20, s0, v10, v6
-	v_bfi_b32 v21, s0, v11, v7
-	v_bfi_b32 v26, s0, v12, v8
-	v_bfi_b32 v27, s0, v13, v9
 	s_mov_b32 s0, 0xbd563cae
-	v_pk_mul_f32 v[10:11], v[6:7], v[6:7]
-	v_pk_mul_f32 v[12:13], v[8:9], v[8:9]
-	v_mov_b64_e32 v[16:17], s[0:1]
-	v_pk_fma_f32 v[18:19], v[10:11], s[2:3], v[16:17] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[16:17], v[12:13], s[2:3], v[16:17] op_sel_hi:[1,0,0]
+	v_pk_add_f32 v[10:11], v[10:11], 1.0 op_sel_hi:[1,0]
+	v_pk_add_f32 v[14:15], v[14:15], 1.0 op_sel_hi:[1,0]
+	v_rcp_f32_e32 v10, v10
+	v_rcp_f32_e32 v14, v14
+	v_rcp_f32_e32 v11, v11
+	v_rcp_f32_e32 v15, v15
+	v_mov_b64_e32 v[18:19], s[0:1]
 	s_mov_b32 s0, 0x3e085941
-	v_pk_fma_f32 v[18:19], v[18:19], v[10:11], s[0:1] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[16:17], v[16:17], v[12:13], s[0:1] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[10:11], v[10:11], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[14:15], v[14:15], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_bfi_b32 v26, s3, v10, v6
+	v_bfi_b32 v27, s3, v11, v7
+	v_bfi_b32 v28, s3, v14, v8
+	v_bfi_b32 v29, s3, v15, v9
+	v_pk_mul_f32 v[10:11], v[6:7], v[6:7]
+	v_pk_mul_f32 v[14:15], v[8:9], v[8:9]
+	v_pk_fma_f32 v[20:21], v[10:11], s[2:3], v[18:19] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[18:19], v[14:15], s[2:3], v[18:19] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[20:21], v[20:21], v[10:11], s[0:1] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[18:19], v[18:19], v[14:15], s[0:1] op_sel_hi:[1,1,0]
 	s_mov_b32 s0, 0xbeaaa9ed
-	v_pk_fma_f32 v[18:19], v[18:19], v[10:11], s[0:1] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[16:17], v[16:17], v[12:13], s[0:1] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[10:11], v[18:19], v[10:11], 0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[12:13], v[16:17], v[12:13], 0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[20:21], v[20:21], v[10:11], s[0:1] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[18:19], v[18:19], v[14:15], s[0:1] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[10:11], v[20:21], v[10:11], 0 op_sel_hi:[1,1,0]
+	v_cmp_ge_f32_e64 vcc, |v7|, s1
 	v_pk_fma_f32 v[10:11], v[10:11], v[6:7], v[6:7]
-	v_pk_fma_f32 v[12:13], v[12:13], v[8:9], v[8:9]
-	v_cndmask_b32_e32 v7, v11, v21, vcc
+	v_pk_fma_f32 v[14:15], v[18:19], v[14:15], 0 op_sel_hi:[1,1,0]
+	v_cndmask_b32_e32 v7, v11, v27, vcc
 	v_cmp_ge_f32_e64 vcc, |v6|, s1
-	v_sub_f32_e32 v15, 1.0, v3
-	v_sub_f32_e32 v14, 1.0, v2
-	v_cndmask_b32_e32 v6, v10, v20, vcc
+	v_pk_fma_f32 v[14:15], v[14:15], v[8:9], v[8:9]
+	v_sub_f32_e32 v17, 1.0, v3
+	v_cndmask_b32_e32 v6, v10, v26, vcc
 	v_cmp_ge_f32_e64 vcc, |v9|, s1
+	v_sub_f32_e32 v16, 1.0, v2
 	s_waitcnt vmcnt(0)
 	v_pk_mul_f32 v[4:5], v[24:25], v[4:5]
-	v_pk_mul_f32 v[2:3], v[22:23], v[2:3]
-	v_cndmask_b32_e32 v9, v13, v27, vcc
+	v_cndmask_b32_e32 v9, v15, v29, vcc
 	v_cmp_ge_f32_e64 vcc, |v8|, s1
-	v_pk_fma_f32 v[4:5], v[34:35], v[6:7], v[4:5]
-	s_nop 0
-	v_cndmask_b32_e32 v8, v12, v26, vcc
-	v_pk_fma_f32 v[2:3], v[14:15], v[8:9], v[2:3]
+	v_pk_mul_f32 v[2:3], v[22:23], v[2:3]
+	v_pk_fma_f32 v[4:5], v[12:13], v[6:7], v[4:5]
+	v_cndmask_b32_e32 v8, v14, v28, vcc
+	v_pk_fma_f32 v[2:3], v[16:17], v[8:9], v[2:3]
 	global_store_dwordx4 v[0:1], v[2:5], off
-.LBB2_2:
+.LBB3_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -897,7 +1140,7 @@ gru_gates__x4:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
-		.amdhsa_next_free_vgpr 42
+		.amdhsa_next_free_vgpr 44
 		.amdhsa_next_free_sgpr 22
 		.amdhsa_accum_offset 44
 		.amdhsa_reserve_vcc 1
@@ -919,10 +1162,10 @@ gru_gates__x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end2:
-	.size	gru_gates__x4, .Lfunc_end2-gru_gates__x4
+.Lfunc_end3:
+	.size	gru_gates__x4, .Lfunc_end3-gru_gates__x4
 
-	.set gru_gates__x4.num_vgpr, 42
+	.set gru_gates__x4.num_vgpr, 44
 	.set gru_gates__x4.num_agpr, 0
 	.set gru_gates__x4.numbered_sgpr, 22
 	.set gru_gates__x4.num_named_barrier, 0
@@ -949,95 +1192,89 @@ gru_gates__x1:
 	s_mul_i32 s5, s5, s12
 	s_add_i32 s5, s6, s5
 	s_mul_i32 s4, s4, s12
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[0:1]
-	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB3_2
-	v_lshlrev_b32_e32 v4, 1, v0
-	v_mul_hi_u32 v2, s14, v4
-	v_mov_b32_e32 v3, 0
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[4:5], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
+	s_brev_b32 s2, -2
+	s_mov_b32 s3, 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB4_2
 	s_load_dwordx8 s[4:11], s[0:1], 0x0
-	v_mad_u64_u32 v[4:5], s[0:1], s15, v4, v[2:3]
-	v_alignbit_b32 v8, v1, v0, 31
-	v_mov_b32_e32 v2, v4
-	v_mad_u64_u32 v[6:7], s[0:1], s14, v8, v[2:3]
-	v_mov_b32_e32 v2, v7
-	v_mov_b32_e32 v4, v5
-	v_mov_b32_e32 v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, v[2:3]
-	v_mad_u64_u32 v[2:3], s[0:1], s15, v8, v[2:3]
-	v_mul_lo_u32 v6, s13, v2
-	v_mul_lo_u32 v7, s12, v3
-	v_mad_u64_u32 v[4:5], s[0:1], s12, v2, 0
-	v_add3_u32 v5, v5, v7, v6
-	v_sub_co_u32_e32 v4, vcc, v0, v4
-	v_mov_b32_e32 v7, s12
-	s_nop 0
-	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
-	v_cmp_le_i64_e32 vcc, s[12:13], v[4:5]
-	v_mov_b32_e32 v6, s13
-	s_mul_i32 s3, s12, 3
-	v_cndmask_b32_e32 v7, 0, v7, vcc
-	v_cndmask_b32_e32 v6, 0, v6, vcc
-	v_sub_co_u32_e64 v4, s[0:1], v4, v7
-	v_lshlrev_b64 v[0:1], 2, v[0:1]
-	s_nop 0
-	v_subb_co_u32_e64 v5, s[0:1], v5, v6, s[0:1]
-	s_mov_b32 s0, 0
-	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_mov_b32_e32 v7, s0
-	s_mul_i32 s0, s13, 3
-	s_mul_hi_u32 s1, s12, 3
-	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
-	s_add_i32 s2, s1, s0
-	v_mad_u64_u32 v[4:5], s[0:1], s3, v2, v[4:5]
-	v_mul_lo_u32 v3, s3, v3
-	v_mul_lo_u32 v2, s2, v2
-	v_add3_u32 v5, v2, v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, s[12:13]
-	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	s_add_i32 s0, s12, -1
+	s_flbit_i32_b32 s0, s0
+	s_min_u32 s13, s0, 32
+	s_ashr_i64 s[0:1], s[14:15], s13
+	;;#ASMSTART
+	;;#ASMEND
+	s_add_i32 s0, s0, 1
+	v_lshlrev_b32_e32 v2, 1, v0
+	v_mul_hi_u32 v2, v2, s0
+	s_sub_i32 s0, 32, s13
+	v_lshrrev_b32_e32 v4, s0, v2
+	s_sub_i32 s0, 0, s12
+	v_mov_b32_e32 v2, s0
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v7, s3
+	v_mad_u64_u32 v[2:3], s[0:1], v4, v2, v[0:1]
+	v_mov_b32_e32 v3, 0
+	s_mul_i32 s0, s12, 3
+	v_mad_u64_u32 v[4:5], s[0:1], s0, v4, v[2:3]
+	v_add_u32_e32 v6, s12, v4
+	v_lshlrev_b64 v[8:9], 2, v[6:7]
+	v_mov_b32_e32 v5, s3
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[6:7], s[6:7], 0, v[2:3]
-	v_lshl_add_u64 v[2:3], s[8:9], 0, v[2:3]
+	v_lshl_add_u64 v[10:11], s[6:7], 0, v[8:9]
+	v_lshl_add_u64 v[8:9], s[8:9], 0, v[8:9]
 	v_lshlrev_b64 v[4:5], 2, v[4:5]
-	global_load_dword v10, v[6:7], off
-	global_load_dword v11, v[2:3], off
+	global_load_dword v7, v[10:11], off
+	v_add_u32_e32 v2, s12, v6
+	global_load_dword v10, v[8:9], off
 	v_lshl_add_u64 v[8:9], s[6:7], 0, v[4:5]
 	v_lshl_add_u64 v[4:5], s[8:9], 0, v[4:5]
-	global_load_dword v8, v[8:9], off
-	s_lshl_b64 s[0:1], s[12:13], 2
-	global_load_dword v9, v[4:5], off
-	v_lshl_add_u64 v[4:5], v[6:7], 0, s[0:1]
-	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
+	global_load_dword v11, v[4:5], off
+	global_load_dword v12, v[8:9], off
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	v_lshl_add_u64 v[4:5], s[6:7], 0, v[2:3]
+	v_lshl_add_u64 v[2:3], s[8:9], 0, v[2:3]
 	global_load_dword v4, v[4:5], off
-	s_mov_b32 s0, 0xbbbb989e
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
 	global_load_dword v5, v[2:3], off
 	v_lshl_add_u64 v[2:3], s[10:11], 0, v[0:1]
 	global_load_dword v2, v[2:3], off
+	s_mov_b32 s0, 0xbbbb989e
 	v_mov_b32_e32 v3, 0x3f104104
 	v_mov_b32_e32 v6, 0x4b400001
 	s_mov_b32 s1, 0xbfb8aa3b
-	s_mov_b32 s2, 0xb2a57060
-	s_mov_b32 s6, 0x4038aa3b
+	s_mov_b32 s3, 0xb2a57060
+	s_mov_b32 s7, 0x4038aa3b
 	v_mov_b32_e32 v13, 0xbd563cae
-	s_mov_b32 s3, 0x3f19999a
-	s_brev_b32 s7, -2
+	s_mov_b32 s6, 0x3f19999a
 	v_lshl_add_u64 v[0:1], s[4:5], 0, v[0:1]
 	s_waitcnt vmcnt(5)
-	v_add_f32_e32 v7, v10, v11
-	v_cmp_gt_f32_e32 vcc, 0, v7
-	s_waitcnt vmcnt(3)
-	v_add_f32_e32 v8, v8, v9
+	v_add_f32_e32 v7, v7, v10
 	v_fma_f32 v9, |v7|, s0, v3 clamp
 	v_fmamk_f32 v9, v9, 0x437c0000, v6
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v8, v12, v11
 	v_fma_f32 v3, |v8|, s0, v3 clamp
 	v_add_f32_e32 v10, 0xcb40008f, v9
 	v_fmac_f32_e32 v6, 0x437c0000, v3
 	v_fma_f32 v3, |v7|, s1, -v10
 	v_add_f32_e32 v10, 0xcb40008f, v6
-	v_fma_f32 v3, |v7|, s2, v3
+	v_fma_f32 v3, |v7|, s3, v3
 	v_fma_f32 v10, |v8|, s1, -v10
 	v_exp_f32_e32 v3, v3
-	v_fma_f32 v10, |v8|, s2, v10
+	v_fma_f32 v10, |v8|, s3, v10
 	v_exp_f32_e32 v10, v10
 	v_lshlrev_b32_e32 v9, 23, v9
 	v_mul_f32_e32 v9, 0x37800000, v9
@@ -1047,6 +1284,7 @@ gru_gates__x1:
 	v_rcp_f32_e32 v11, v11
 	v_fma_f32 v12, v10, v6, 1.0
 	v_rcp_f32_e32 v12, v12
+	v_cmp_gt_f32_e32 vcc, 0, v7
 	v_mul_f32_e32 v3, v3, v11
 	v_mul_f32_e32 v3, v9, v3
 	v_mul_f32_e32 v9, v10, v12
@@ -1058,7 +1296,7 @@ gru_gates__x1:
 	v_mul_f32_e32 v2, v2, v3
 	v_cndmask_b32_e32 v6, v12, v6, vcc
 	v_fmac_f32_e32 v4, v6, v5
-	v_mul_f32_e64 v5, |v4|, s6
+	v_mul_f32_e64 v5, |v4|, s7
 	v_exp_f32_e32 v5, v5
 	v_mul_f32_e32 v3, v4, v4
 	v_fmac_f32_e32 v13, 0x3c80f082, v3
@@ -1067,14 +1305,14 @@ gru_gates__x1:
 	v_rcp_f32_e32 v5, v5
 	v_fmaak_f32 v6, v6, v3, 0xbeaaa9ed
 	v_fma_f32 v3, v6, v3, 0
-	v_cmp_ge_f32_e64 vcc, |v4|, s3
+	v_cmp_ge_f32_e64 vcc, |v4|, s6
 	v_fma_f32 v5, v5, -2.0, 1.0
-	v_bfi_b32 v5, s7, v5, v4
+	v_bfi_b32 v5, s2, v5, v4
 	v_fmac_f32_e32 v4, v3, v4
 	v_cndmask_b32_e32 v3, v4, v5, vcc
 	v_fmac_f32_e32 v2, v7, v3
 	global_store_dword v[0:1], v2, off
-.LBB3_2:
+.LBB4_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -1119,8 +1357,8 @@ gru_gates__x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end3:
-	.size	gru_gates__x1, .Lfunc_end3-gru_gates__x1
+.Lfunc_end4:
+	.size	gru_gates__x1, .Lfunc_end4-gru_gates__x1
 
 	.set gru_gates__x1.num_vgpr, 14
 	.set gru_gates__x1.num_agpr, 0
@@ -1132,15 +1370,15 @@ gru_gates__x1:
 	.set gru_gates__x1.has_dyn_sized_stack, 0
 	.set gru_gates__x1.has_recursion, 0
 	.set gru_gates__x1.has_indirect_call, 0
-	.globl	lstm_gates_backward__x4
+	.globl	gru_gates__plain_x1
 	.p2align	8
-	.type	lstm_gates_backward__x4,@function
-lstm_gates_backward__x4:
-	s_load_dwordx4 s[12:15], s[0:1], 0x38
-	s_load_dwordx2 s[4:5], s[0:1], 0x48
+	.type	gru_gates__plain_x1,@function
+gru_gates__plain_x1:
+	s_load_dwordx4 s[12:15], s[0:1], 0x20
+	s_load_dwordx2 s[4:5], s[0:1], 0x30
 	s_ashr_i32 s3, s2, 31
-	s_lshl_b64 s[2:3], s[2:3], 10
-	v_lshl_or_b32 v0, v0, 2, s2
+	s_lshl_b64 s[2:3], s[2:3], 8
+	v_or_b32_e32 v0, s2, v0
 	v_mov_b32_e32 v1, s3
 	s_waitcnt lgkmcnt(0)
 	s_mul_i32 s6, s4, s13
@@ -1149,24 +1387,40 @@ lstm_gates_backward__x4:
 	s_mul_i32 s5, s5, s12
 	s_add_i32 s5, s6, s5
 	s_mul_i32 s4, s4, s12
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[0:1]
-	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB4_2
-	v_lshlrev_b32_e32 v4, 1, v0
-	v_mul_hi_u32 v2, s14, v4
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[4:5], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
+	s_brev_b32 s2, -2
+	s_mov_b32 s3, 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB5_2
+	;;#ASMSTART
+	;;#ASMEND
 	v_mov_b32_e32 v3, 0
-	v_mad_u64_u32 v[4:5], s[2:3], s15, v4, v[2:3]
-	v_alignbit_b32 v8, v1, v0, 31
-	v_mov_b32_e32 v2, v4
-	v_mad_u64_u32 v[6:7], s[2:3], s14, v8, v[2:3]
-	v_mov_b32_e32 v2, v7
+	v_lshlrev_b32_e32 v6, 1, v0
+	v_alignbit_b32 v7, v1, v0, 31
+	v_mul_hi_u32 v2, v6, s14
+	s_load_dwordx8 s[4:11], s[0:1], 0x0
+	v_mad_u64_u32 v[4:5], s[0:1], v7, s14, v[2:3]
+	v_mov_b32_e32 v2, v5
+	v_mov_b32_e32 v5, v3
+	v_mad_u64_u32 v[4:5], s[0:1], v6, s15, v[4:5]
 	v_mov_b32_e32 v4, v5
 	v_mov_b32_e32 v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, v[2:3]
-	v_mad_u64_u32 v[2:3], s[2:3], s15, v8, v[2:3]
+	v_lshl_add_u64 v[2:3], v[2:3], 0, v[4:5]
+	v_mad_u64_u32 v[2:3], s[0:1], v7, s15, v[2:3]
 	v_mul_lo_u32 v6, s13, v2
 	v_mul_lo_u32 v7, s12, v3
-	v_mad_u64_u32 v[4:5], s[2:3], s12, v2, 0
+	v_mad_u64_u32 v[4:5], s[0:1], s12, v2, 0
 	v_add3_u32 v5, v5, v7, v6
 	v_sub_co_u32_e32 v4, vcc, v0, v4
 	v_mov_b32_e32 v7, s12
@@ -1174,359 +1428,555 @@ lstm_gates_backward__x4:
 	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
 	v_cmp_le_i64_e32 vcc, s[12:13], v[4:5]
 	v_mov_b32_e32 v6, s13
-	s_load_dwordx8 s[4:11], s[0:1], 0x0
+	s_mul_i32 s14, s12, 3
 	v_cndmask_b32_e32 v7, 0, v7, vcc
 	v_cndmask_b32_e32 v6, 0, v6, vcc
-	v_sub_co_u32_e64 v4, s[2:3], v4, v7
-	s_load_dwordx4 s[16:19], s[0:1], 0x20
-	s_load_dwordx2 s[22:23], s[0:1], 0x30
-	v_subb_co_u32_e64 v5, s[2:3], v5, v6, s[2:3]
-	s_mov_b32 s2, 0
+	v_sub_co_u32_e64 v4, s[0:1], v4, v7
+	v_mov_b32_e32 v7, s3
+	s_nop 0
+	v_subb_co_u32_e64 v5, s[0:1], v5, v6, s[0:1]
 	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_mov_b32_e32 v7, s2
+	s_mul_i32 s0, s13, 3
+	s_mul_hi_u32 s1, s12, 3
 	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
-	s_lshl_b64 s[2:3], s[12:13], 2
-	v_mad_u64_u32 v[4:5], s[14:15], s2, v2, v[4:5]
-	s_lshr_b64 s[14:15], s[12:13], 30
-	v_mul_lo_u32 v3, s2, v3
-	v_mul_lo_u32 v2, s14, v2
+	s_add_i32 s3, s1, s0
+	v_mad_u64_u32 v[4:5], s[0:1], s14, v2, v[4:5]
+	v_mul_lo_u32 v3, s14, v3
+	v_mul_lo_u32 v2, s3, v2
 	v_add3_u32 v5, v2, v5, v3
-	v_lshlrev_b64 v[18:19], 2, v[4:5]
+	v_lshl_add_u64 v[2:3], v[4:5], 0, s[12:13]
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[12:13], s[10:11], 0, v[18:19]
-	v_mad_u64_u32 v[2:3], s[10:11], s12, 12, v[12:13]
-	v_mov_b32_e32 v4, v3
-	v_mad_u64_u32 v[4:5], s[10:11], s13, 12, v[4:5]
-	v_mov_b32_e32 v3, v4
-	global_load_dwordx4 v[20:23], v[2:3], off
+	v_lshl_add_u64 v[6:7], s[6:7], 0, v[2:3]
+	v_lshl_add_u64 v[2:3], s[8:9], 0, v[2:3]
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	global_load_dword v10, v[6:7], off
+	global_load_dword v11, v[2:3], off
+	v_lshl_add_u64 v[8:9], s[6:7], 0, v[4:5]
+	v_lshl_add_u64 v[4:5], s[8:9], 0, v[4:5]
+	global_load_dword v8, v[8:9], off
+	s_lshl_b64 s[0:1], s[12:13], 2
+	global_load_dword v9, v[4:5], off
+	v_lshl_add_u64 v[4:5], v[6:7], 0, s[0:1]
+	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
+	global_load_dword v4, v[4:5], off
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	global_load_dword v5, v[2:3], off
+	v_lshl_add_u64 v[2:3], s[10:11], 0, v[0:1]
+	global_load_dword v2, v[2:3], off
+	s_mov_b32 s0, 0xbbbb989e
+	v_mov_b32_e32 v3, 0x3f104104
+	v_mov_b32_e32 v6, 0x4b400001
+	s_mov_b32 s1, 0xbfb8aa3b
+	s_mov_b32 s3, 0xb2a57060
+	s_mov_b32 s7, 0x4038aa3b
+	v_mov_b32_e32 v13, 0xbd563cae
+	s_mov_b32 s6, 0x3f19999a
+	v_lshl_add_u64 v[0:1], s[4:5], 0, v[0:1]
+	s_waitcnt vmcnt(5)
+	v_add_f32_e32 v7, v10, v11
+	v_cmp_gt_f32_e32 vcc, 0, v7
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v8, v8, v9
+	v_fma_f32 v9, |v7|, s0, v3 clamp
+	v_fmamk_f32 v9, v9, 0x437c0000, v6
+	v_fma_f32 v3, |v8|, s0, v3 clamp
+	v_add_f32_e32 v10, 0xcb40008f, v9
+	v_fmac_f32_e32 v6, 0x437c0000, v3
+	v_fma_f32 v3, |v7|, s1, -v10
+	v_add_f32_e32 v10, 0xcb40008f, v6
+	v_fma_f32 v3, |v7|, s3, v3
+	v_fma_f32 v10, |v8|, s1, -v10
+	v_exp_f32_e32 v3, v3
+	v_fma_f32 v10, |v8|, s3, v10
+	v_exp_f32_e32 v10, v10
+	v_lshlrev_b32_e32 v9, 23, v9
+	v_mul_f32_e32 v9, 0x37800000, v9
+	v_lshlrev_b32_e32 v6, 23, v6
+	v_mul_f32_e32 v6, 0x37800000, v6
+	v_fma_f32 v11, v3, v9, 1.0
+	v_rcp_f32_e32 v11, v11
+	v_fma_f32 v12, v10, v6, 1.0
+	v_rcp_f32_e32 v12, v12
+	v_mul_f32_e32 v3, v3, v11
+	v_mul_f32_e32 v3, v9, v3
+	v_mul_f32_e32 v9, v10, v12
+	v_cndmask_b32_e32 v3, v11, v3, vcc
+	v_mul_f32_e32 v6, v6, v9
+	v_cmp_gt_f32_e32 vcc, 0, v8
+	v_sub_f32_e32 v7, 1.0, v3
+	s_waitcnt vmcnt(0)
+	v_mul_f32_e32 v2, v2, v3
+	v_cndmask_b32_e32 v6, v12, v6, vcc
+	v_fmac_f32_e32 v4, v6, v5
+	v_mul_f32_e64 v5, |v4|, s7
+	v_exp_f32_e32 v5, v5
+	v_mul_f32_e32 v3, v4, v4
+	v_fmac_f32_e32 v13, 0x3c80f082, v3
+	v_fmaak_f32 v6, v13, v3, 0x3e085941
+	v_add_f32_e32 v5, 1.0, v5
+	v_rcp_f32_e32 v5, v5
+	v_fmaak_f32 v6, v6, v3, 0xbeaaa9ed
+	v_fma_f32 v3, v6, v3, 0
+	v_cmp_ge_f32_e64 vcc, |v4|, s6
+	v_fma_f32 v5, v5, -2.0, 1.0
+	v_bfi_b32 v5, s2, v5, v4
+	v_fmac_f32_e32 v4, v3, v4
+	v_cndmask_b32_e32 v3, v4, v5, vcc
+	v_fmac_f32_e32 v2, v7, v3
+	global_store_dword v[0:1], v2, off
+.LBB5_2:
+	s_endpgm
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel gru_gates__plain_x1
+		.amdhsa_group_segment_fixed_size 0
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 56
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 0
+		.amdhsa_next_free_vgpr 14
+		.amdhsa_next_free_sgpr 16
+		.amdhsa_accum_offset 16
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end5:
+	.size	gru_gates__plain_x1, .Lfunc_end5-gru_gates__plain_x1
+
+	.set gru_gates__plain_x1.num_vgpr, 14
+	.set gru_gates__plain_x1.num_agpr, 0
+	.set gru_gates__plain_x1.numbered_sgpr, 16
+	.set gru_gates__plain_x1.num_named_barrier, 0
+	.set gru_gates__plain_x1.private_seg_size, 0
+	.set gru_gates__plain_x1.uses_vcc, 1
+	.set gru_gates__plain_x1.uses_flat_scratch, 0
+	.set gru_gates__plain_x1.has_dyn_sized_stack, 0
+	.set gru_gates__plain_x1.has_recursion, 0
+	.set gru_gates__plain_x1.has_indirect_call, 0
+	.globl	lstm_gates_backward__x4
+	.p2align	8
+	.type	lstm_gates_backward__x4,@function
+lstm_gates_backward__x4:
+	s_load_dwordx4 s[16:19], s[0:1], 0x38
+	s_load_dwordx2 s[4:5], s[0:1], 0x48
+	s_ashr_i32 s3, s2, 31
+	s_lshl_b64 s[2:3], s[2:3], 10
+	v_lshl_or_b32 v0, v0, 2, s2
+	v_mov_b32_e32 v1, s3
+	s_waitcnt lgkmcnt(0)
+	s_mul_i32 s6, s4, s17
+	s_mul_hi_u32 s7, s4, s16
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s5, s5, s16
+	s_add_i32 s5, s6, s5
+	s_mul_i32 s4, s4, s16
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[2:3], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_brev_b32 s21, -2
+	s_nop 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 3, v2
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB6_2
+	s_load_dwordx8 s[4:11], s[0:1], 0x0
+	s_load_dwordx4 s[12:15], s[0:1], 0x20
+	s_load_dwordx2 s[24:25], s[0:1], 0x30
+	s_lshr_b64 s[0:1], s[16:17], 2
+	s_add_i32 s1, s0, -1
+	s_flbit_i32_b32 s1, s1
+	s_min_u32 s1, s1, 32
+	;;#ASMSTART
+	;;#ASMEND
+	s_ashr_i64 s[2:3], s[18:19], s1
+	v_alignbit_b32 v2, v1, v0, 1
+	v_and_b32_e32 v2, -2, v2
+	s_add_i32 s2, s2, 1
+	s_sub_i32 s0, 0, s0
+	v_mul_hi_u32 v2, v2, s2
+	s_sub_i32 s1, 32, s1
+	v_mov_b32_e32 v3, s0
+	v_lshrrev_b32_e32 v4, s1, v2
+	;;#ASMSTART
+	;;#ASMEND
+	v_alignbit_b32 v2, v1, v0, 2
+	v_mad_u64_u32 v[2:3], s[0:1], v4, v3, v[2:3]
+	v_mov_b32_e32 v3, 0
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	s_lshl_b64 s[0:1], s[16:17], 2
 	v_lshlrev_b64 v[16:17], 2, v[0:1]
-	v_lshl_add_u64 v[0:1], s[16:17], 0, v[16:17]
-	global_load_dwordx4 v[34:37], v[0:1], off
+	v_mad_u64_u32 v[0:1], s[2:3], s0, v4, v[2:3]
+	v_mov_b32_e32 v2, v1
+	s_lshr_b64 s[2:3], s[16:17], 30
+	v_mad_u64_u32 v[2:3], s[2:3], s2, v4, v[2:3]
+	v_mov_b32_e32 v1, v2
+	v_lshlrev_b64 v[18:19], 2, v[0:1]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[0:1], s[12:13], 0, v[16:17]
+	v_lshl_add_u64 v[24:25], s[10:11], 0, v[18:19]
+	global_load_dwordx4 v[26:29], v[0:1], off
+	v_mad_u64_u32 v[0:1], s[2:3], s16, 12, v[24:25]
+	v_mov_b32_e32 v2, v1
+	v_mad_u64_u32 v[2:3], s[2:3], s17, 12, v[2:3]
+	v_mov_b32_e32 v1, v2
+	global_load_dwordx4 v[20:23], v[0:1], off
 	v_lshl_add_u64 v[0:1], s[8:9], 0, v[16:17]
 	global_load_dwordx4 v[0:3], v[0:1], off
-	v_lshl_add_u64 v[8:9], s[18:19], 0, v[16:17]
-	v_lshl_add_u64 v[10:11], s[22:23], 0, v[16:17]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[2:3]
-	global_load_dwordx4 v[38:41], v[8:9], off
+	s_lshl_b64 s[2:3], s[16:17], 3
+	v_lshl_add_u64 v[8:9], s[14:15], 0, v[16:17]
+	v_lshl_add_u64 v[10:11], s[24:25], 0, v[16:17]
+	v_lshl_add_u64 v[42:43], v[24:25], 0, s[2:3]
+	global_load_dwordx4 v[30:33], v[8:9], off
 	global_load_dwordx4 v[4:7], v[10:11], off
-	global_load_dwordx4 v[42:45], v[14:15], off
-	s_nop 0
-	global_load_dwordx4 v[8:11], v[12:13], off
-	s_mov_b32 s24, 0x3f104104
+	v_lshl_add_u64 v[44:45], v[24:25], 0, s[0:1]
+	global_load_dwordx4 v[8:11], v[42:43], off
+	global_load_dwordx4 v[34:37], v[44:45], off
+	global_load_dwordx4 v[12:15], v[24:25], off
+	s_mov_b32 s26, 0x3f104104
 	s_mov_b32 s8, 0x3bbb989e
-	v_mov_b64_e32 v[32:33], s[24:25]
-	s_mov_b32 s26, 0x4b400001
+	v_mov_b64_e32 v[38:39], s[26:27]
+	s_mov_b32 s28, 0x4b400001
 	s_mov_b32 s10, 0x437c0000
-	v_mov_b64_e32 v[28:29], s[26:27]
-	s_lshl_b64 s[0:1], s[12:13], 3
+	v_mov_b64_e32 v[40:41], s[28:29]
 	s_mov_b32 s12, 0xcb40008f
-	s_mov_b32 s14, 0x3fb8aa3b
-	s_mov_b32 s16, 0x32a57060
+	s_mov_b32 s16, 0x3fb8aa3b
+	s_mov_b32 s18, 0x32a57060
+	s_mov_b32 s22, 0x4038aa3b
 	s_mov_b32 s20, 0x37800000
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[0:1]
-	s_mov_b32 s18, 0x4038aa3b
 	s_mov_b32 s24, 0xbd563cae
-	s_mov_b32 s22, 0x3c80f082
+	s_mov_b32 s14, 0x3c80f082
 	s_mov_b32 s26, 0xbeaaa9ed
 	v_lshl_add_u64 v[18:19], s[4:5], 0, v[18:19]
-	s_waitcnt vmcnt(6)
-	v_or_b32_e32 v25, 0x80000000, v23
-	v_or_b32_e32 v24, 0x80000000, v22
-	v_pk_fma_f32 v[26:27], v[24:25], s[8:9], v[32:33] op_sel_hi:[1,0,0]
-	v_or_b32_e32 v15, 0x80000000, v21
-	v_max_f32_e64 v27, v27, v27 clamp
-	v_max_f32_e64 v26, v26, v26 clamp
-	v_pk_fma_f32 v[26:27], v[26:27], s[10:11], v[28:29] op_sel_hi:[1,0,0]
-	v_or_b32_e32 v14, 0x80000000, v20
-	v_pk_add_f32 v[46:47], v[26:27], s[12:13] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[30:31], v[14:15], s[8:9], v[32:33] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[46:47], v[24:25], s[14:15], v[46:47] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_max_f32_e64 v31, v31, v31 clamp
-	v_max_f32_e64 v30, v30, v30 clamp
-	v_pk_fma_f32 v[24:25], v[24:25], s[16:17], v[46:47] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[30:31], v[30:31], s[10:11], v[28:29] op_sel_hi:[1,0,0]
+	s_waitcnt vmcnt(7)
+	v_and_b32_e32 v25, 0x7fffffff, v29
+	v_and_b32_e32 v24, 0x7fffffff, v28
+	v_pk_mul_f32 v[24:25], v[24:25], s[22:23] op_sel_hi:[1,0]
+	v_and_b32_e32 v43, 0x7fffffff, v27
+	v_and_b32_e32 v42, 0x7fffffff, v26
 	v_exp_f32_e32 v24, v24
 	v_exp_f32_e32 v25, v25
-	v_pk_add_f32 v[48:49], v[30:31], s[12:13] op_sel_hi:[1,0]
-	v_lshlrev_b32_e32 v27, 23, v27
-	v_lshlrev_b32_e32 v26, 23, v26
-	v_pk_fma_f32 v[48:49], v[14:15], s[14:15], v[48:49] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_mul_f32 v[26:27], v[26:27], s[20:21] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[14:15], v[14:15], s[16:17], v[48:49] op_sel_hi:[1,0,1]
-	v_lshlrev_b32_e32 v31, 23, v31
-	v_exp_f32_e32 v46, v14
-	v_exp_f32_e32 v47, v15
-	v_pk_fma_f32 v[14:15], v[24:25], v[26:27], 1.0 op_sel_hi:[1,1,0]
-	v_lshlrev_b32_e32 v30, 23, v30
-	v_rcp_f32_e32 v50, v14
-	v_rcp_f32_e32 v51, v15
-	global_load_dwordx4 v[12:15], v[12:13], off
-	v_pk_mul_f32 v[30:31], v[30:31], s[20:21] op_sel_hi:[1,0]
-	v_cmp_gt_f32_e32 vcc, 0, v21
-	v_pk_fma_f32 v[48:49], v[46:47], v[30:31], 1.0 op_sel_hi:[1,1,0]
-	v_pk_mul_f32 v[24:25], v[24:25], v[50:51]
-	v_rcp_f32_e32 v48, v48
-	v_rcp_f32_e32 v49, v49
-	v_pk_mul_f32 v[24:25], v[26:27], v[24:25]
-	s_brev_b32 s11, -2
-	s_mov_b32 s9, 0x3f19999a
-	v_pk_mul_f32 v[46:47], v[46:47], v[48:49]
-	s_nop 0
-	v_pk_mul_f32 v[26:27], v[30:31], v[46:47]
-	s_nop 0
-	v_cndmask_b32_e32 v21, v49, v27, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v20
 	s_waitcnt vmcnt(6)
-	v_and_b32_e32 v27, 0x7fffffff, v35
-	v_cndmask_b32_e32 v20, v48, v26, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v23
-	v_and_b32_e32 v26, 0x7fffffff, v34
-	v_pk_mul_f32 v[26:27], v[26:27], s[18:19] op_sel_hi:[1,0]
-	v_cndmask_b32_e32 v23, v51, v25, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v22
-	v_and_b32_e32 v25, 0x7fffffff, v37
-	v_exp_f32_e32 v26, v26
-	v_cndmask_b32_e32 v22, v50, v24, vcc
-	v_and_b32_e32 v24, 0x7fffffff, v36
-	v_pk_mul_f32 v[24:25], v[24:25], s[18:19] op_sel_hi:[1,0]
-	v_exp_f32_e32 v27, v27
-	v_exp_f32_e32 v24, v24
-	v_exp_f32_e32 v25, v25
-	v_mov_b64_e32 v[48:49], s[24:25]
-	v_pk_add_f32 v[26:27], v[26:27], 1.0 op_sel_hi:[1,0]
-	s_mov_b32 s24, 0x3e085941
-	v_pk_add_f32 v[24:25], v[24:25], 1.0 op_sel_hi:[1,0]
-	v_rcp_f32_e32 v26, v26
-	v_rcp_f32_e32 v24, v24
-	v_rcp_f32_e32 v25, v25
-	v_rcp_f32_e32 v27, v27
-	v_cmp_ge_f32_e64 vcc, |v36|, s9
-	s_waitcnt vmcnt(5)
-	v_pk_mul_f32 v[30:31], v[0:1], v[20:21]
-	v_pk_fma_f32 v[24:25], v[24:25], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[26:27], v[26:27], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_bfi_b32 v56, s11, v25, v37
-	v_bfi_b32 v57, s11, v24, v36
-	v_pk_mul_f32 v[24:25], v[36:37], v[36:37]
-	v_bfi_b32 v54, s11, v27, v35
-	v_pk_fma_f32 v[52:53], v[24:25], s[22:23], v[48:49] op_sel_hi:[1,0,0]
-	v_bfi_b32 v55, s11, v26, v34
-	v_pk_mul_f32 v[26:27], v[34:35], v[34:35]
-	v_pk_fma_f32 v[52:53], v[52:53], v[24:25], s[24:25] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[50:51], v[26:27], s[22:23], v[48:49] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[52:53], v[52:53], v[24:25], s[26:27] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[50:51], v[50:51], v[26:27], s[24:25] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[24:25], v[52:53], v[24:25], 0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[50:51], v[50:51], v[26:27], s[26:27] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[24:25], v[24:25], v[36:37], v[36:37]
-	v_pk_fma_f32 v[26:27], v[50:51], v[26:27], 0 op_sel_hi:[1,1,0]
-	v_cndmask_b32_e32 v24, v24, v57, vcc
-	v_cmp_ge_f32_e64 vcc, |v37|, s9
-	v_pk_fma_f32 v[26:27], v[26:27], v[34:35], v[34:35]
-	s_waitcnt vmcnt(2)
-	v_or_b32_e32 v37, 0x80000000, v45
-	v_cndmask_b32_e32 v25, v25, v56, vcc
-	v_cmp_ge_f32_e64 vcc, |v34|, s9
-	v_or_b32_e32 v36, 0x80000000, v44
-	v_xor_b32_e32 v57, 0x80000000, v25
-	v_cndmask_b32_e32 v26, v26, v55, vcc
-	v_cmp_ge_f32_e64 vcc, |v35|, s9
-	v_xor_b32_e32 v34, 0x80000000, v26
-	v_xor_b32_e32 v56, 0x80000000, v24
-	v_cndmask_b32_e32 v27, v27, v54, vcc
-	v_xor_b32_e32 v35, 0x80000000, v27
-	v_pk_fma_f32 v[34:35], v[34:35], v[26:27], 1.0 op_sel_hi:[1,1,0]
-	v_cmp_gt_f32_e32 vcc, 0, v43
-	v_pk_fma_f32 v[30:31], v[30:31], v[34:35], v[38:39]
-	v_or_b32_e32 v35, 0x80000000, v43
-	v_or_b32_e32 v34, 0x80000000, v42
-	v_pk_fma_f32 v[50:51], v[34:35], s[8:9], v[32:33] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[38:39], v[36:37], s[8:9], v[32:33] op_sel_hi:[1,0,0]
+	v_or_b32_e32 v45, 0x80000000, v21
+	v_or_b32_e32 v44, 0x80000000, v20
+	v_pk_fma_f32 v[50:51], v[44:45], s[8:9], v[38:39] op_sel_hi:[1,0,0]
+	v_or_b32_e32 v47, 0x80000000, v23
+	v_or_b32_e32 v46, 0x80000000, v22
 	v_max_f32_e64 v51, v51, v51 clamp
 	v_max_f32_e64 v50, v50, v50 clamp
-	v_max_f32_e64 v39, v39, v39 clamp
-	v_max_f32_e64 v38, v38, v38 clamp
-	v_pk_fma_f32 v[50:51], v[50:51], s[10:11], v[28:29] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[38:39], v[38:39], s[10:11], v[28:29] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[48:49], v[46:47], s[8:9], v[38:39] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[50:51], v[50:51], s[10:11], v[40:41] op_sel_hi:[1,0,0]
+	v_max_f32_e64 v49, v49, v49 clamp
+	v_max_f32_e64 v48, v48, v48 clamp
 	v_pk_add_f32 v[54:55], v[50:51], s[12:13] op_sel_hi:[1,0]
-	v_pk_add_f32 v[52:53], v[38:39], s[12:13] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[54:55], v[34:35], s[14:15], v[54:55] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_fma_f32 v[52:53], v[36:37], s[14:15], v[52:53] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_fma_f32 v[34:35], v[34:35], s[16:17], v[54:55] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[36:37], v[36:37], s[16:17], v[52:53] op_sel_hi:[1,0,1]
-	v_exp_f32_e32 v34, v34
-	v_exp_f32_e32 v35, v35
-	v_exp_f32_e32 v36, v36
-	v_exp_f32_e32 v37, v37
+	v_pk_fma_f32 v[48:49], v[48:49], s[10:11], v[40:41] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[54:55], v[44:45], s[16:17], v[54:55] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_add_f32 v[52:53], v[48:49], s[12:13] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[44:45], v[44:45], s[18:19], v[54:55] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[52:53], v[46:47], s[16:17], v[52:53] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_exp_f32_e32 v44, v44
+	v_exp_f32_e32 v45, v45
+	v_pk_fma_f32 v[46:47], v[46:47], s[18:19], v[52:53] op_sel_hi:[1,0,1]
 	v_lshlrev_b32_e32 v51, 23, v51
 	v_lshlrev_b32_e32 v50, 23, v50
-	v_lshlrev_b32_e32 v39, 23, v39
-	v_lshlrev_b32_e32 v38, 23, v38
+	v_exp_f32_e32 v46, v46
+	v_exp_f32_e32 v47, v47
 	v_pk_mul_f32 v[50:51], v[50:51], s[20:21] op_sel_hi:[1,0]
-	v_pk_mul_f32 v[38:39], v[38:39], s[20:21] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[54:55], v[34:35], v[50:51], 1.0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[52:53], v[36:37], v[38:39], 1.0 op_sel_hi:[1,1,0]
+	v_pk_mul_f32 v[42:43], v[42:43], s[22:23] op_sel_hi:[1,0]
+	v_lshlrev_b32_e32 v49, 23, v49
+	v_lshlrev_b32_e32 v48, 23, v48
+	v_pk_fma_f32 v[54:55], v[44:45], v[50:51], 1.0 op_sel_hi:[1,1,0]
+	v_exp_f32_e32 v42, v42
+	v_exp_f32_e32 v43, v43
+	v_pk_mul_f32 v[48:49], v[48:49], s[20:21] op_sel_hi:[1,0]
 	v_rcp_f32_e32 v54, v54
 	v_rcp_f32_e32 v55, v55
+	v_pk_fma_f32 v[52:53], v[46:47], v[48:49], 1.0 op_sel_hi:[1,1,0]
+	v_pk_add_f32 v[24:25], v[24:25], 1.0 op_sel_hi:[1,0]
 	v_rcp_f32_e32 v52, v52
 	v_rcp_f32_e32 v53, v53
-	s_waitcnt vmcnt(1)
-	v_or_b32_e32 v43, 0x80000000, v11
-	v_pk_mul_f32 v[34:35], v[34:35], v[54:55]
-	v_pk_mul_f32 v[46:47], v[2:3], v[22:23]
-	v_pk_mul_f32 v[36:37], v[36:37], v[52:53]
-	v_pk_mul_f32 v[34:35], v[50:51], v[34:35]
-	v_pk_mul_f32 v[36:37], v[38:39], v[36:37]
-	v_cndmask_b32_e32 v39, v55, v35, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v42
-	v_or_b32_e32 v35, 0x80000000, v9
-	v_or_b32_e32 v42, 0x80000000, v10
-	v_cndmask_b32_e32 v38, v54, v34, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v45
-	v_or_b32_e32 v34, 0x80000000, v8
-	v_pk_fma_f32 v[56:57], v[56:57], v[24:25], 1.0 op_sel_hi:[1,1,0]
-	v_cndmask_b32_e32 v37, v53, v37, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v44
-	v_pk_fma_f32 v[44:45], v[42:43], s[8:9], v[32:33] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[32:33], v[34:35], s[8:9], v[32:33] op_sel_hi:[1,0,0]
-	v_max_f32_e64 v45, v45, v45 clamp
-	v_max_f32_e64 v44, v44, v44 clamp
-	v_max_f32_e64 v33, v33, v33 clamp
-	v_max_f32_e64 v32, v32, v32 clamp
-	v_pk_fma_f32 v[32:33], v[32:33], s[10:11], v[28:29] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[28:29], v[44:45], s[10:11], v[28:29] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[40:41], v[46:47], v[56:57], v[40:41]
-	v_pk_add_f32 v[44:45], v[28:29], s[12:13] op_sel_hi:[1,0]
-	v_pk_add_f32 v[46:47], v[32:33], s[12:13] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[44:45], v[42:43], s[14:15], v[44:45] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_lshlrev_b32_e32 v29, 23, v29
-	v_pk_fma_f32 v[42:43], v[42:43], s[16:17], v[44:45] op_sel_hi:[1,0,1]
-	v_lshlrev_b32_e32 v28, 23, v28
-	v_exp_f32_e32 v42, v42
-	v_exp_f32_e32 v43, v43
-	v_pk_fma_f32 v[46:47], v[34:35], s[14:15], v[46:47] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_lshlrev_b32_e32 v33, 23, v33
-	v_lshlrev_b32_e32 v32, 23, v32
-	v_pk_mul_f32 v[28:29], v[28:29], s[20:21] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[34:35], v[34:35], s[16:17], v[46:47] op_sel_hi:[1,0,1]
-	v_pk_mul_f32 v[46:47], v[32:33], s[20:21] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[32:33], v[42:43], v[28:29], 1.0 op_sel_hi:[1,1,0]
-	v_cndmask_b32_e32 v36, v52, v36, vcc
-	v_rcp_f32_e32 v52, v32
-	v_rcp_f32_e32 v53, v33
-	v_cmp_gt_f32_e32 vcc, 0, v11
-	v_exp_f32_e32 v44, v34
-	v_exp_f32_e32 v45, v35
-	v_pk_mul_f32 v[42:43], v[42:43], v[52:53]
-	s_waitcnt vmcnt(0)
-	v_and_b32_e32 v11, 0x7fffffff, v15
-	v_pk_mul_f32 v[28:29], v[28:29], v[42:43]
-	v_and_b32_e32 v43, 0x7fffffff, v13
-	v_cndmask_b32_e32 v29, v53, v29, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v10
-	v_and_b32_e32 v10, 0x7fffffff, v14
-	v_pk_mul_f32 v[10:11], v[10:11], s[18:19] op_sel_hi:[1,0]
-	v_and_b32_e32 v42, 0x7fffffff, v12
-	v_exp_f32_e32 v10, v10
-	v_exp_f32_e32 v11, v11
-	v_pk_mul_f32 v[42:43], v[42:43], s[18:19] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[34:35], v[44:45], v[46:47], 1.0 op_sel_hi:[1,1,0]
-	v_exp_f32_e32 v42, v42
-	v_exp_f32_e32 v43, v43
-	v_rcp_f32_e32 v50, v34
-	v_rcp_f32_e32 v51, v35
-	v_pk_add_f32 v[10:11], v[10:11], 1.0 op_sel_hi:[1,0]
+	v_rcp_f32_e32 v24, v24
+	v_rcp_f32_e32 v25, v25
+	v_pk_mul_f32 v[44:45], v[44:45], v[54:55]
 	v_pk_add_f32 v[42:43], v[42:43], 1.0 op_sel_hi:[1,0]
-	v_rcp_f32_e32 v10, v10
-	v_rcp_f32_e32 v11, v11
-	v_pk_mul_f32 v[44:45], v[44:45], v[50:51]
+	v_pk_mul_f32 v[44:45], v[50:51], v[44:45]
+	v_cmp_gt_f32_e32 vcc, 0, v21
 	v_rcp_f32_e32 v42, v42
 	v_rcp_f32_e32 v43, v43
-	v_pk_mul_f32 v[44:45], v[46:47], v[44:45]
-	v_cndmask_b32_e32 v28, v52, v28, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v9
-	v_pk_fma_f32 v[10:11], v[10:11], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_pk_mul_f32 v[6:7], v[6:7], v[40:41]
-	v_cndmask_b32_e32 v45, v51, v45, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v8
-	v_bfi_b32 v51, s11, v11, v15
-	v_pk_fma_f32 v[8:9], v[42:43], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_cndmask_b32_e32 v44, v50, v44, vcc
-	v_bfi_b32 v50, s11, v10, v14
-	v_pk_mul_f32 v[10:11], v[12:13], v[12:13]
-	v_bfi_b32 v52, s11, v8, v12
-	v_pk_fma_f32 v[46:47], v[10:11], s[22:23], v[48:49] op_sel_hi:[1,0,0]
-	v_bfi_b32 v53, s11, v9, v13
-	v_pk_mul_f32 v[8:9], v[14:15], v[14:15]
-	v_pk_fma_f32 v[46:47], v[46:47], v[10:11], s[24:25] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[42:43], v[8:9], s[22:23], v[48:49] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[46:47], v[46:47], v[10:11], s[26:27] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[42:43], v[42:43], v[8:9], s[24:25] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[10:11], v[46:47], v[10:11], 0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[42:43], v[42:43], v[8:9], s[26:27] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[10:11], v[10:11], v[12:13], v[12:13]
-	v_cmp_ge_f32_e64 vcc, |v13|, s9
-	v_pk_fma_f32 v[8:9], v[42:43], v[8:9], 0 op_sel_hi:[1,1,0]
-	v_sub_f32_e32 v47, 1.0, v45
-	v_cndmask_b32_e32 v13, v11, v53, vcc
-	v_cmp_ge_f32_e64 vcc, |v12|, s9
-	v_pk_fma_f32 v[8:9], v[8:9], v[14:15], v[14:15]
-	v_sub_f32_e32 v46, 1.0, v44
-	v_cndmask_b32_e32 v12, v10, v52, vcc
-	v_cmp_ge_f32_e64 vcc, |v15|, s9
-	v_pk_mul_f32 v[10:11], v[12:13], v[30:31]
-	v_pk_mul_f32 v[4:5], v[4:5], v[30:31]
-	v_cndmask_b32_e32 v15, v9, v51, vcc
-	v_cmp_ge_f32_e64 vcc, |v14|, s9
-	v_pk_mul_f32 v[42:43], v[10:11], v[44:45]
-	v_sub_f32_e32 v11, 1.0, v29
-	v_cndmask_b32_e32 v14, v8, v50, vcc
-	v_pk_mul_f32 v[8:9], v[14:15], v[40:41]
-	v_sub_f32_e32 v10, 1.0, v28
-	v_pk_mul_f32 v[8:9], v[8:9], v[28:29]
-	v_pk_mul_f32 v[34:35], v[40:41], v[36:37]
+	v_pk_mul_f32 v[46:47], v[46:47], v[52:53]
+	v_cndmask_b32_e32 v21, v55, v45, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v20
+	v_pk_mul_f32 v[46:47], v[48:49], v[46:47]
+	v_pk_fma_f32 v[24:25], v[24:25], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_cndmask_b32_e32 v20, v54, v44, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v23
+	v_bfi_b32 v56, s21, v25, v29
+	v_bfi_b32 v57, s21, v24, v28
+	v_cndmask_b32_e32 v23, v53, v47, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v22
+	v_pk_mul_f32 v[24:25], v[28:29], v[28:29]
+	v_mov_b64_e32 v[48:49], s[24:25]
+	v_cndmask_b32_e32 v22, v52, v46, vcc
+	v_pk_fma_f32 v[42:43], v[42:43], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[52:53], v[24:25], s[14:15], v[48:49] op_sel_hi:[1,0,0]
+	s_mov_b32 s24, 0x3e085941
+	v_bfi_b32 v54, s21, v43, v27
+	v_bfi_b32 v55, s21, v42, v26
+	v_pk_mul_f32 v[42:43], v[26:27], v[26:27]
+	v_pk_fma_f32 v[52:53], v[52:53], v[24:25], s[24:25] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[50:51], v[42:43], s[14:15], v[48:49] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[52:53], v[52:53], v[24:25], s[26:27] op_sel_hi:[1,1,0]
+	s_mov_b32 s9, 0x3f19999a
+	v_pk_fma_f32 v[50:51], v[50:51], v[42:43], s[24:25] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[24:25], v[52:53], v[24:25], 0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[50:51], v[50:51], v[42:43], s[26:27] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[24:25], v[24:25], v[28:29], v[28:29]
+	v_cmp_ge_f32_e64 vcc, |v28|, s9
+	v_pk_fma_f32 v[42:43], v[50:51], v[42:43], 0 op_sel_hi:[1,1,0]
+	s_waitcnt vmcnt(5)
+	v_pk_mul_f32 v[46:47], v[0:1], v[20:21]
+	v_cndmask_b32_e32 v24, v24, v57, vcc
+	v_cmp_ge_f32_e64 vcc, |v29|, s9
+	v_pk_fma_f32 v[42:43], v[42:43], v[26:27], v[26:27]
+	v_pk_mul_f32 v[44:45], v[2:3], v[22:23]
+	v_cndmask_b32_e32 v25, v25, v56, vcc
+	v_cmp_ge_f32_e64 vcc, |v26|, s9
+	v_xor_b32_e32 v57, 0x80000000, v25
+	v_xor_b32_e32 v56, 0x80000000, v24
+	v_cndmask_b32_e32 v26, v42, v55, vcc
+	v_cmp_ge_f32_e64 vcc, |v27|, s9
+	v_xor_b32_e32 v28, 0x80000000, v26
+	s_waitcnt vmcnt(1)
+	v_or_b32_e32 v42, 0x80000000, v36
+	v_cndmask_b32_e32 v27, v43, v54, vcc
+	v_xor_b32_e32 v29, 0x80000000, v27
+	v_pk_fma_f32 v[28:29], v[28:29], v[26:27], 1.0 op_sel_hi:[1,1,0]
+	v_or_b32_e32 v43, 0x80000000, v37
+	v_pk_fma_f32 v[28:29], v[46:47], v[28:29], v[30:31]
+	v_or_b32_e32 v31, 0x80000000, v35
+	v_or_b32_e32 v30, 0x80000000, v34
+	v_pk_fma_f32 v[50:51], v[30:31], s[8:9], v[38:39] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[46:47], v[42:43], s[8:9], v[38:39] op_sel_hi:[1,0,0]
+	v_max_f32_e64 v51, v51, v51 clamp
+	v_max_f32_e64 v50, v50, v50 clamp
+	v_pk_fma_f32 v[50:51], v[50:51], s[10:11], v[40:41] op_sel_hi:[1,0,0]
+	v_max_f32_e64 v47, v47, v47 clamp
+	v_max_f32_e64 v46, v46, v46 clamp
+	v_pk_add_f32 v[54:55], v[50:51], s[12:13] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[46:47], v[46:47], s[10:11], v[40:41] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[54:55], v[30:31], s[16:17], v[54:55] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_add_f32 v[52:53], v[46:47], s[12:13] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[30:31], v[30:31], s[18:19], v[54:55] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[52:53], v[42:43], s[16:17], v[52:53] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_exp_f32_e32 v30, v30
+	v_exp_f32_e32 v31, v31
+	v_pk_fma_f32 v[42:43], v[42:43], s[18:19], v[52:53] op_sel_hi:[1,0,1]
+	v_lshlrev_b32_e32 v51, 23, v51
+	v_exp_f32_e32 v42, v42
+	v_exp_f32_e32 v43, v43
+	v_lshlrev_b32_e32 v50, 23, v50
+	v_pk_mul_f32 v[50:51], v[50:51], s[20:21] op_sel_hi:[1,0]
+	v_lshlrev_b32_e32 v47, 23, v47
+	v_lshlrev_b32_e32 v46, 23, v46
+	v_pk_fma_f32 v[54:55], v[30:31], v[50:51], 1.0 op_sel_hi:[1,1,0]
+	v_pk_mul_f32 v[46:47], v[46:47], s[20:21] op_sel_hi:[1,0]
+	v_rcp_f32_e32 v54, v54
+	v_rcp_f32_e32 v55, v55
+	v_pk_fma_f32 v[52:53], v[42:43], v[46:47], 1.0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[56:57], v[56:57], v[24:25], 1.0 op_sel_hi:[1,1,0]
+	v_rcp_f32_e32 v52, v52
+	v_rcp_f32_e32 v53, v53
+	v_pk_mul_f32 v[30:31], v[30:31], v[54:55]
+	v_cmp_gt_f32_e32 vcc, 0, v35
+	v_pk_mul_f32 v[30:31], v[50:51], v[30:31]
+	v_pk_fma_f32 v[44:45], v[44:45], v[56:57], v[32:33]
+	v_pk_mul_f32 v[32:33], v[42:43], v[52:53]
+	v_cndmask_b32_e32 v35, v55, v31, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v34
+	v_pk_mul_f32 v[32:33], v[46:47], v[32:33]
+	s_waitcnt vmcnt(0)
+	v_or_b32_e32 v31, 0x80000000, v13
+	v_cndmask_b32_e32 v34, v54, v30, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v37
+	v_or_b32_e32 v30, 0x80000000, v12
+	v_pk_mul_f32 v[6:7], v[6:7], v[44:45]
+	v_cndmask_b32_e32 v37, v53, v33, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v36
+	v_or_b32_e32 v33, 0x80000000, v15
+	v_pk_mul_f32 v[4:5], v[4:5], v[28:29]
+	v_cndmask_b32_e32 v36, v52, v32, vcc
+	v_or_b32_e32 v32, 0x80000000, v14
+	v_pk_fma_f32 v[42:43], v[32:33], s[8:9], v[38:39] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[38:39], v[30:31], s[8:9], v[38:39] op_sel_hi:[1,0,0]
+	v_max_f32_e64 v43, v43, v43 clamp
+	v_max_f32_e64 v42, v42, v42 clamp
+	v_max_f32_e64 v39, v39, v39 clamp
+	v_max_f32_e64 v38, v38, v38 clamp
+	v_pk_fma_f32 v[38:39], v[38:39], s[10:11], v[40:41] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[40:41], v[42:43], s[10:11], v[40:41] op_sel_hi:[1,0,0]
+	v_pk_add_f32 v[46:47], v[38:39], s[12:13] op_sel_hi:[1,0]
+	v_pk_add_f32 v[42:43], v[40:41], s[12:13] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[46:47], v[30:31], s[16:17], v[46:47] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_fma_f32 v[42:43], v[32:33], s[16:17], v[42:43] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_fma_f32 v[30:31], v[30:31], s[18:19], v[46:47] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[32:33], v[32:33], s[18:19], v[42:43] op_sel_hi:[1,0,1]
+	v_exp_f32_e32 v42, v30
+	v_exp_f32_e32 v46, v32
+	v_exp_f32_e32 v47, v33
+	v_exp_f32_e32 v43, v31
+	v_lshlrev_b32_e32 v31, 23, v41
+	v_lshlrev_b32_e32 v30, 23, v40
+	v_pk_mul_f32 v[40:41], v[30:31], s[20:21] op_sel_hi:[1,0]
+	v_lshlrev_b32_e32 v33, 23, v39
+	v_pk_fma_f32 v[30:31], v[46:47], v[40:41], 1.0 op_sel_hi:[1,1,0]
+	v_lshlrev_b32_e32 v32, 23, v38
+	v_rcp_f32_e32 v52, v30
+	v_rcp_f32_e32 v53, v31
+	v_pk_mul_f32 v[38:39], v[32:33], s[20:21] op_sel_hi:[1,0]
+	v_cmp_gt_f32_e32 vcc, 0, v15
+	v_pk_fma_f32 v[32:33], v[42:43], v[38:39], 1.0 op_sel_hi:[1,1,0]
+	v_pk_mul_f32 v[46:47], v[46:47], v[52:53]
+	v_rcp_f32_e32 v50, v32
+	v_rcp_f32_e32 v51, v33
+	v_pk_mul_f32 v[40:41], v[40:41], v[46:47]
+	v_pk_mul_f32 v[30:31], v[28:29], v[34:35]
+	v_cndmask_b32_e32 v15, v53, v41, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v14
+	v_and_b32_e32 v41, 0x7fffffff, v11
+	v_pk_mul_f32 v[42:43], v[42:43], v[50:51]
+	v_cndmask_b32_e32 v14, v52, v40, vcc
+	v_and_b32_e32 v40, 0x7fffffff, v10
+	v_pk_mul_f32 v[40:41], v[40:41], s[22:23] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[38:39], v[38:39], v[42:43]
+	v_and_b32_e32 v43, 0x7fffffff, v9
+	v_and_b32_e32 v42, 0x7fffffff, v8
+	v_exp_f32_e32 v40, v40
+	v_exp_f32_e32 v41, v41
+	v_pk_mul_f32 v[42:43], v[42:43], s[22:23] op_sel_hi:[1,0]
+	v_cmp_gt_f32_e32 vcc, 0, v13
+	v_exp_f32_e32 v42, v42
+	v_exp_f32_e32 v43, v43
+	v_pk_add_f32 v[40:41], v[40:41], 1.0 op_sel_hi:[1,0]
+	v_cndmask_b32_e32 v13, v51, v39, vcc
+	v_rcp_f32_e32 v40, v40
+	v_rcp_f32_e32 v41, v41
+	v_pk_add_f32 v[42:43], v[42:43], 1.0 op_sel_hi:[1,0]
+	v_cmp_gt_f32_e32 vcc, 0, v12
+	v_rcp_f32_e32 v42, v42
+	v_rcp_f32_e32 v43, v43
+	v_pk_fma_f32 v[40:41], v[40:41], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_cndmask_b32_e32 v12, v50, v38, vcc
+	v_bfi_b32 v50, s21, v40, v10
+	v_bfi_b32 v51, s21, v41, v11
+	v_pk_mul_f32 v[40:41], v[8:9], v[8:9]
+	v_pk_fma_f32 v[38:39], v[42:43], -2.0, 1.0 op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[46:47], v[40:41], s[14:15], v[48:49] op_sel_hi:[1,0,0]
+	v_bfi_b32 v52, s21, v38, v8
+	v_bfi_b32 v53, s21, v39, v9
+	v_pk_mul_f32 v[38:39], v[10:11], v[10:11]
+	v_pk_fma_f32 v[46:47], v[46:47], v[40:41], s[24:25] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[42:43], v[38:39], s[14:15], v[48:49] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[46:47], v[46:47], v[40:41], s[26:27] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[42:43], v[42:43], v[38:39], s[24:25] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[40:41], v[46:47], v[40:41], 0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[42:43], v[42:43], v[38:39], s[26:27] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[40:41], v[40:41], v[8:9], v[8:9]
+	v_cmp_ge_f32_e64 vcc, |v9|, s9
+	v_pk_fma_f32 v[38:39], v[42:43], v[38:39], 0 op_sel_hi:[1,1,0]
+	v_sub_f32_e32 v47, 1.0, v13
+	v_cndmask_b32_e32 v41, v41, v53, vcc
+	v_cmp_ge_f32_e64 vcc, |v8|, s9
+	v_pk_fma_f32 v[38:39], v[38:39], v[10:11], v[10:11]
+	v_sub_f32_e32 v46, 1.0, v12
+	v_cndmask_b32_e32 v40, v40, v52, vcc
+	v_cmp_ge_f32_e64 vcc, |v11|, s9
+	v_pk_mul_f32 v[4:5], v[4:5], v[34:35]
+	v_pk_mul_f32 v[6:7], v[6:7], v[36:37]
+	v_cndmask_b32_e32 v39, v39, v51, vcc
+	v_cmp_ge_f32_e64 vcc, |v10|, s9
+	v_pk_mul_f32 v[10:11], v[40:41], v[28:29]
+	v_pk_mul_f32 v[2:3], v[2:3], v[24:25]
+	v_cndmask_b32_e32 v38, v38, v50, vcc
+	v_pk_mul_f32 v[8:9], v[38:39], v[44:45]
+	v_pk_mul_f32 v[42:43], v[10:11], v[12:13]
+	v_pk_mul_f32 v[8:9], v[8:9], v[14:15]
+	v_sub_f32_e32 v11, 1.0, v15
+	v_sub_f32_e32 v10, 1.0, v14
 	v_pk_mul_f32 v[10:11], v[8:9], v[10:11]
 	v_pk_mul_f32 v[8:9], v[42:43], v[46:47]
 	global_store_dwordx4 v[18:19], v[8:11], off
-	v_pk_mul_f32 v[4:5], v[4:5], v[38:39]
-	v_pk_mul_f32 v[6:7], v[6:7], v[36:37]
-	v_sub_f32_e32 v11, 1.0, v39
-	v_sub_f32_e32 v10, 1.0, v38
-	v_sub_f32_e32 v37, 1.0, v37
-	v_sub_f32_e32 v36, 1.0, v36
-	v_lshl_add_u64 v[8:9], v[18:19], 0, s[2:3]
-	v_pk_mul_f32 v[6:7], v[6:7], v[36:37]
+	v_pk_mul_f32 v[0:1], v[0:1], v[26:27]
+	v_pk_mul_f32 v[2:3], v[2:3], v[22:23]
+	v_sub_f32_e32 v11, 1.0, v35
+	v_sub_f32_e32 v10, 1.0, v34
+	v_sub_f32_e32 v35, 1.0, v37
+	v_sub_f32_e32 v34, 1.0, v36
+	v_lshl_add_u64 v[8:9], v[18:19], 0, s[0:1]
+	v_pk_mul_f32 v[6:7], v[6:7], v[34:35]
 	v_pk_mul_f32 v[4:5], v[4:5], v[10:11]
 	global_store_dwordx4 v[8:9], v[4:7], off
-	v_lshl_add_u64 v[8:9], v[18:19], 0, s[0:1]
-	v_xor_b32_e32 v11, 0x80000000, v15
-	v_xor_b32_e32 v10, 0x80000000, v14
-	v_xor_b32_e32 v19, 0x80000000, v13
-	v_xor_b32_e32 v18, 0x80000000, v12
-	v_pk_mul_f32 v[4:5], v[30:31], v[44:45]
-	v_pk_mul_f32 v[6:7], v[40:41], v[28:29]
-	v_pk_fma_f32 v[12:13], v[18:19], v[12:13], 1.0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[10:11], v[10:11], v[14:15], 1.0 op_sel_hi:[1,1,0]
-	v_pk_mul_f32 v[4:5], v[12:13], v[4:5]
+	v_xor_b32_e32 v11, 0x80000000, v39
+	v_xor_b32_e32 v10, 0x80000000, v38
+	v_pk_mul_f32 v[4:5], v[28:29], v[12:13]
+	v_xor_b32_e32 v13, 0x80000000, v41
+	v_xor_b32_e32 v12, 0x80000000, v40
+	v_pk_mul_f32 v[6:7], v[44:45], v[14:15]
+	v_pk_fma_f32 v[12:13], v[12:13], v[40:41], 1.0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[10:11], v[10:11], v[38:39], 1.0 op_sel_hi:[1,1,0]
+	v_lshl_add_u64 v[8:9], v[18:19], 0, s[2:3]
 	v_pk_mul_f32 v[6:7], v[10:11], v[6:7]
-	v_pk_mul_f32 v[2:3], v[2:3], v[24:25]
-	v_pk_mul_f32 v[0:1], v[0:1], v[26:27]
+	v_pk_mul_f32 v[4:5], v[12:13], v[4:5]
 	global_store_dwordx4 v[8:9], v[4:7], off
 	v_pk_mul_f32 v[0:1], v[0:1], v[20:21]
-	v_pk_mul_f32 v[2:3], v[2:3], v[22:23]
-	v_lshl_add_u64 v[4:5], v[8:9], 0, s[2:3]
+	v_pk_mul_f32 v[32:33], v[44:45], v[36:37]
+	v_lshl_add_u64 v[4:5], v[8:9], 0, s[0:1]
 	v_sub_f32_e32 v7, 1.0, v21
 	v_sub_f32_e32 v6, 1.0, v20
 	v_sub_f32_e32 v9, 1.0, v23
 	v_sub_f32_e32 v8, 1.0, v22
 	v_pk_mul_f32 v[2:3], v[2:3], v[8:9]
 	v_pk_mul_f32 v[0:1], v[0:1], v[6:7]
-	v_pk_mul_f32 v[32:33], v[30:31], v[38:39]
 	global_store_dwordx4 v[4:5], v[0:3], off
 	s_nop 1
 	v_lshl_add_u64 v[0:1], s[6:7], 0, v[16:17]
-	global_store_dwordx4 v[0:1], v[32:35], off
-.LBB4_2:
+	global_store_dwordx4 v[0:1], v[30:33], off
+.LBB6_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -1550,7 +2000,7 @@ lstm_gates_backward__x4:
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
 		.amdhsa_next_free_vgpr 58
-		.amdhsa_next_free_sgpr 28
+		.amdhsa_next_free_sgpr 30
 		.amdhsa_accum_offset 60
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
@@ -1571,12 +2021,12 @@ lstm_gates_backward__x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end4:
-	.size	lstm_gates_backward__x4, .Lfunc_end4-lstm_gates_backward__x4
+.Lfunc_end6:
+	.size	lstm_gates_backward__x4, .Lfunc_end6-lstm_gates_backward__x4
 
 	.set lstm_gates_backward__x4.num_vgpr, 58
 	.set lstm_gates_backward__x4.num_agpr, 0
-	.set lstm_gates_backward__x4.numbered_sgpr, 28
+	.set lstm_gates_backward__x4.numbered_sgpr, 30
 	.set lstm_gates_backward__x4.num_named_barrier, 0
 	.set lstm_gates_backward__x4.private_seg_size, 0
 	.set lstm_gates_backward__x4.uses_vcc, 1
@@ -1601,189 +2051,193 @@ lstm_gates_backward__x1:
 	s_mul_i32 s5, s5, s12
 	s_add_i32 s5, s6, s5
 	s_mul_i32 s4, s4, s12
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[0:1]
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[2:3], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_brev_b32 s20, -2
+	s_mov_b32 s21, 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
 	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB5_2
-	v_lshlrev_b32_e32 v4, 1, v0
-	v_mul_hi_u32 v2, s14, v4
-	v_mov_b32_e32 v3, 0
+	s_cbranch_execz .LBB7_2
 	s_load_dwordx8 s[4:11], s[0:1], 0x0
 	s_load_dwordx4 s[16:19], s[0:1], 0x20
-	s_load_dwordx2 s[20:21], s[0:1], 0x30
-	v_mad_u64_u32 v[4:5], s[0:1], s15, v4, v[2:3]
-	v_alignbit_b32 v8, v1, v0, 31
-	v_mov_b32_e32 v2, v4
-	v_mad_u64_u32 v[6:7], s[0:1], s14, v8, v[2:3]
-	v_mov_b32_e32 v2, v7
-	v_mov_b32_e32 v4, v5
-	v_mov_b32_e32 v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, v[2:3]
-	v_mad_u64_u32 v[2:3], s[0:1], s15, v8, v[2:3]
-	v_mul_lo_u32 v6, s13, v2
-	v_mul_lo_u32 v7, s12, v3
-	v_mad_u64_u32 v[4:5], s[0:1], s12, v2, 0
-	v_add3_u32 v5, v5, v7, v6
-	v_sub_co_u32_e32 v4, vcc, v0, v4
-	v_mov_b32_e32 v7, s12
-	s_nop 0
-	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
-	v_cmp_le_i64_e32 vcc, s[12:13], v[4:5]
-	v_mov_b32_e32 v6, s13
-	s_lshl_b64 s[2:3], s[12:13], 2
-	v_cndmask_b32_e32 v7, 0, v7, vcc
-	v_cndmask_b32_e32 v6, 0, v6, vcc
-	v_sub_co_u32_e64 v4, s[0:1], v4, v7
+	s_load_dwordx2 s[2:3], s[0:1], 0x30
+	s_add_i32 s0, s12, -1
+	s_flbit_i32_b32 s0, s0
+	s_min_u32 s22, s0, 32
+	s_ashr_i64 s[0:1], s[14:15], s22
+	;;#ASMSTART
+	;;#ASMEND
+	s_add_i32 s0, s0, 1
+	v_lshlrev_b32_e32 v2, 1, v0
+	v_mul_hi_u32 v2, v2, s0
+	s_sub_i32 s0, 32, s22
+	v_lshrrev_b32_e32 v8, s0, v2
+	s_sub_i32 s0, 0, s12
+	v_mov_b32_e32 v2, s0
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v21, 0xbd563cae
+	v_mad_u64_u32 v[2:3], s[0:1], v8, v2, v[0:1]
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
-	s_nop 0
-	v_subb_co_u32_e64 v5, s[0:1], v5, v6, s[0:1]
-	s_mov_b32 s0, 0
-	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_mov_b32_e32 v7, s0
-	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
-	v_mad_u64_u32 v[4:5], s[0:1], s2, v2, v[4:5]
-	s_lshr_b64 s[0:1], s[12:13], 30
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[6:7], s[16:17], 0, v[0:1]
-	v_mul_lo_u32 v3, s2, v3
-	v_mul_lo_u32 v2, s0, v2
-	global_load_dword v12, v[6:7], off
-	v_add3_u32 v5, v2, v5, v3
-	v_lshlrev_b64 v[2:3], 2, v[4:5]
-	v_lshl_add_u64 v[4:5], s[10:11], 0, v[2:3]
-	v_mad_u64_u32 v[6:7], s[0:1], s12, 12, v[4:5]
-	v_mov_b32_e32 v8, v7
-	v_mad_u64_u32 v[8:9], s[0:1], s13, 12, v[8:9]
-	v_lshl_add_u64 v[10:11], v[4:5], 0, s[2:3]
-	v_mov_b32_e32 v7, v8
+	global_load_dword v14, v[6:7], off
+	v_mov_b32_e32 v3, 0
+	s_lshl_b32 s0, s12, 2
+	v_mad_u64_u32 v[4:5], s[0:1], s0, v8, v[2:3]
+	v_mov_b32_e32 v2, v5
+	s_lshr_b64 s[0:1], s[12:13], 30
+	v_mad_u64_u32 v[6:7], s[0:1], s0, v8, v[2:3]
+	v_mov_b32_e32 v5, v6
+	v_mad_u64_u32 v[6:7], s[0:1], s12, 3, v[4:5]
+	v_mov_b32_e32 v7, s21
+	v_lshlrev_b64 v[8:9], 2, v[6:7]
+	v_subrev_u32_e32 v6, s12, v6
+	v_mov_b32_e32 v5, s21
+	v_lshl_add_u64 v[10:11], s[10:11], 0, v[8:9]
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	v_subrev_u32_e32 v2, s12, v6
+	global_load_dword v15, v[10:11], off
+	v_lshl_add_u64 v[10:11], s[10:11], 0, v[4:5]
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	global_load_dword v16, v[10:11], off
+	v_lshl_add_u64 v[10:11], s[10:11], 0, v[2:3]
+	global_load_dword v17, v[10:11], off
+	v_lshl_add_u64 v[10:11], s[8:9], 0, v[0:1]
+	v_lshlrev_b64 v[6:7], 2, v[6:7]
+	v_lshl_add_u64 v[12:13], s[18:19], 0, v[0:1]
+	global_load_dword v18, v[10:11], off
+	global_load_dword v19, v[12:13], off
+	v_lshl_add_u64 v[10:11], s[10:11], 0, v[6:7]
+	global_load_dword v12, v[10:11], off
+	v_lshl_add_u64 v[10:11], s[2:3], 0, v[0:1]
 	global_load_dword v10, v[10:11], off
-	s_mov_b32 s14, 0x4038aa3b
-	global_load_dword v8, v[6:7], off
-	v_lshl_add_u64 v[6:7], s[8:9], 0, v[0:1]
-	global_load_dword v9, v[6:7], off
-	v_lshl_add_u64 v[6:7], s[18:19], 0, v[0:1]
-	global_load_dword v11, v[6:7], off
-	global_load_dword v13, v[4:5], off
-	s_lshl_b64 s[8:9], s[12:13], 3
-	v_lshl_add_u64 v[4:5], v[4:5], 0, s[8:9]
-	global_load_dword v6, v[4:5], off
-	v_lshl_add_u64 v[4:5], s[20:21], 0, v[0:1]
-	global_load_dword v19, v[4:5], off
-	s_mov_b32 s10, 0xbbbb989e
-	v_mov_b32_e32 v7, 0x3f104104
-	v_mov_b32_e32 v15, 0xbd563cae
-	v_mov_b32_e32 v14, 0x4b400001
-	s_mov_b32 s11, 0xbfb8aa3b
-	s_mov_b32 s12, 0xb2a57060
-	s_mov_b32 s13, 0x3f19999a
-	s_brev_b32 s15, -2
-	v_mov_b32_e32 v16, 0x3e085941
-	v_mov_b32_e32 v17, 0xbeaaa9ed
+	s_mov_b32 s10, 0x4038aa3b
+	s_mov_b32 s0, 0xbbbb989e
+	v_mov_b32_e32 v13, 0x3f104104
+	v_mov_b32_e32 v20, 0x4b400001
+	s_mov_b32 s9, 0x3f19999a
+	s_mov_b32 s1, 0xbfb8aa3b
+	s_mov_b32 s8, 0xb2a57060
+	v_mov_b32_e32 v22, 0x3e085941
+	v_mov_b32_e32 v23, 0xbeaaa9ed
+	v_lshl_add_u64 v[4:5], s[4:5], 0, v[4:5]
 	v_lshl_add_u64 v[2:3], s[4:5], 0, v[2:3]
 	v_lshl_add_u64 v[0:1], s[6:7], 0, v[0:1]
 	s_waitcnt vmcnt(7)
-	v_mul_f32_e64 v18, |v12|, s14
-	v_exp_f32_e32 v18, v18
-	v_mul_f32_e32 v4, v12, v12
-	v_fmamk_f32 v5, v4, 0x3c80f082, v15
-	v_fmaak_f32 v5, v5, v4, 0x3e085941
-	v_add_f32_e32 v18, 1.0, v18
-	v_rcp_f32_e32 v18, v18
-	v_fmaak_f32 v5, v5, v4, 0xbeaaa9ed
-	v_fma_f32 v4, v5, v4, 0
-	v_cmp_ge_f32_e64 vcc, |v12|, s13
-	v_fma_f32 v5, v18, -2.0, 1.0
-	v_bfi_b32 v5, s15, v5, v12
-	v_fmac_f32_e32 v12, v4, v12
+	v_mul_f32_e64 v24, |v14|, s10
+	v_exp_f32_e32 v24, v24
+	v_mul_f32_e32 v11, v14, v14
+	v_fmamk_f32 v25, v11, 0x3c80f082, v21
+	v_fmaak_f32 v25, v25, v11, 0x3e085941
+	v_add_f32_e32 v24, 1.0, v24
+	v_rcp_f32_e32 v24, v24
+	v_fmaak_f32 v25, v25, v11, 0xbeaaa9ed
+	v_fma_f32 v11, v25, v11, 0
+	v_cmp_ge_f32_e64 vcc, |v14|, s9
+	v_fma_f32 v24, v24, -2.0, 1.0
+	v_bfi_b32 v24, s20, v24, v14
+	v_fmac_f32_e32 v14, v11, v14
+	v_cndmask_b32_e32 v14, v14, v24, vcc
+	v_fma_f32 v26, -v14, v14, 1.0
+	s_waitcnt vmcnt(6)
+	v_fma_f32 v25, |v15|, s0, v13 clamp
+	v_fmamk_f32 v25, v25, 0x437c0000, v20
+	v_add_f32_e32 v24, 0xcb40008f, v25
 	s_waitcnt vmcnt(5)
-	v_fma_f32 v20, |v8|, s10, v7 clamp
-	v_fmamk_f32 v20, v20, 0x437c0000, v14
-	v_add_f32_e32 v21, 0xcb40008f, v20
-	v_fma_f32 v21, |v8|, s11, -v21
-	v_fma_f32 v4, |v10|, s10, v7 clamp
-	v_fma_f32 v21, |v8|, s12, v21
-	v_fmamk_f32 v4, v4, 0x437c0000, v14
-	v_exp_f32_e32 v21, v21
-	v_add_f32_e32 v18, 0xcb40008f, v4
-	v_fma_f32 v18, |v10|, s11, -v18
+	v_fma_f32 v11, |v16|, s0, v13 clamp
+	v_lshlrev_b32_e32 v25, 23, v25
+	s_waitcnt vmcnt(4)
+	v_fma_f32 v13, |v17|, s0, v13 clamp
+	v_fmamk_f32 v13, v13, 0x437c0000, v20
+	v_fmac_f32_e32 v20, 0x437c0000, v11
+	v_fma_f32 v11, |v15|, s1, -v24
+	v_fma_f32 v11, |v15|, s8, v11
+	v_exp_f32_e32 v11, v11
+	v_mul_f32_e32 v24, 0x37800000, v25
+	v_add_f32_e32 v25, 0xcb40008f, v13
+	v_fma_f32 v25, |v17|, s1, -v25
+	v_fma_f32 v25, |v17|, s8, v25
+	v_exp_f32_e32 v25, v25
+	v_fma_f32 v28, v11, v24, 1.0
+	v_rcp_f32_e32 v28, v28
+	v_lshlrev_b32_e32 v13, 23, v13
+	v_add_f32_e32 v27, 0xcb40008f, v20
+	v_mul_f32_e32 v13, 0x37800000, v13
+	v_fma_f32 v27, |v16|, s1, -v27
+	v_fma_f32 v27, |v16|, s8, v27
+	v_fma_f32 v29, v25, v13, 1.0
+	v_rcp_f32_e32 v29, v29
+	v_exp_f32_e32 v27, v27
+	v_mul_f32_e32 v11, v11, v28
+	v_mul_f32_e32 v11, v24, v11
+	v_cmp_gt_f32_e32 vcc, 0, v15
 	v_lshlrev_b32_e32 v20, 23, v20
-	v_fma_f32 v18, |v10|, s12, v18
 	v_mul_f32_e32 v20, 0x37800000, v20
-	v_exp_f32_e32 v18, v18
-	v_fma_f32 v22, v21, v20, 1.0
-	v_rcp_f32_e32 v22, v22
-	v_lshlrev_b32_e32 v4, 23, v4
-	v_mul_f32_e32 v4, 0x37800000, v4
+	v_cndmask_b32_e32 v11, v28, v11, vcc
+	s_waitcnt vmcnt(3)
+	v_mul_f32_e32 v15, v18, v11
+	v_mul_f32_e32 v24, v25, v29
 	s_waitcnt vmcnt(2)
-	v_fma_f32 v7, |v13|, s10, v7 clamp
-	v_fma_f32 v23, v18, v4, 1.0
-	v_fmac_f32_e32 v14, 0x437c0000, v7
-	v_rcp_f32_e32 v23, v23
-	v_mul_f32_e32 v21, v21, v22
-	v_add_f32_e32 v7, 0xcb40008f, v14
-	v_mul_f32_e32 v20, v20, v21
-	v_cmp_gt_f32_e64 s[0:1], 0, v8
-	v_fma_f32 v7, |v13|, s11, -v7
-	v_cndmask_b32_e32 v12, v12, v5, vcc
-	v_cndmask_b32_e64 v8, v22, v20, s[0:1]
-	v_fma_f32 v7, |v13|, s12, v7
-	v_mul_f32_e32 v20, v9, v8
-	v_fma_f32 v5, -v12, v12, 1.0
-	v_exp_f32_e32 v7, v7
-	v_fmac_f32_e32 v11, v20, v5
-	v_mul_f32_e32 v5, v18, v23
-	v_mul_f32_e32 v4, v4, v5
-	v_lshlrev_b32_e32 v5, 23, v14
-	v_mul_f32_e32 v5, 0x37800000, v5
-	v_fma_f32 v14, v7, v5, 1.0
+	v_fmac_f32_e32 v19, v15, v26
+	v_fma_f32 v15, v27, v20, 1.0
+	v_mul_f32_e32 v13, v13, v24
+	v_rcp_f32_e32 v15, v15
 	s_waitcnt vmcnt(1)
-	v_mul_f32_e64 v18, |v6|, s14
-	v_rcp_f32_e32 v14, v14
-	v_exp_f32_e32 v18, v18
-	v_cmp_gt_f32_e32 vcc, 0, v10
-	s_nop 1
-	v_cndmask_b32_e32 v10, v23, v4, vcc
-	v_mul_f32_e32 v4, v7, v14
-	v_add_f32_e32 v7, 1.0, v18
-	v_rcp_f32_e32 v7, v7
-	v_mul_f32_e32 v4, v5, v4
-	v_mul_f32_e32 v5, v6, v6
-	v_fmac_f32_e32 v15, 0x3c80f082, v5
-	v_fmac_f32_e32 v16, v15, v5
-	v_cmp_gt_f32_e32 vcc, 0, v13
-	v_fmac_f32_e32 v17, v16, v5
-	v_fma_f32 v5, v17, v5, 0
-	v_cndmask_b32_e32 v13, v14, v4, vcc
-	v_fma_f32 v4, v7, -2.0, 1.0
-	v_bfi_b32 v4, s15, v4, v6
-	v_cmp_ge_f32_e64 vcc, |v6|, s13
-	v_fmac_f32_e32 v6, v5, v6
-	v_sub_f32_e32 v5, 1.0, v13
-	v_cndmask_b32_e32 v6, v6, v4, vcc
-	v_mul_f32_e32 v4, v6, v11
+	v_mul_f32_e64 v24, |v12|, s10
+	v_exp_f32_e32 v24, v24
+	v_cmp_gt_f32_e32 vcc, 0, v17
+	v_mul_f32_e32 v25, v27, v15
+	v_mul_f32_e32 v20, v20, v25
+	v_cndmask_b32_e32 v13, v29, v13, vcc
+	v_add_f32_e32 v24, 1.0, v24
+	v_cmp_gt_f32_e32 vcc, 0, v16
+	v_rcp_f32_e32 v24, v24
+	v_mul_f32_e32 v17, v19, v13
+	v_cndmask_b32_e32 v15, v15, v20, vcc
+	v_mul_f32_e32 v20, v12, v12
+	v_fmac_f32_e32 v21, 0x3c80f082, v20
+	v_fmac_f32_e32 v22, v21, v20
+	v_fmac_f32_e32 v23, v22, v20
+	v_fma_f32 v16, v24, -2.0, 1.0
+	v_fma_f32 v20, v23, v20, 0
+	v_bfi_b32 v16, s20, v16, v12
+	v_cmp_ge_f32_e64 vcc, |v12|, s9
+	v_fmac_f32_e32 v12, v20, v12
+	v_sub_f32_e32 v20, 1.0, v15
+	v_cndmask_b32_e32 v12, v12, v16, vcc
+	v_mul_f32_e32 v16, v12, v19
+	v_mul_f32_e32 v16, v16, v15
+	v_mul_f32_e32 v16, v16, v20
+	global_store_dword v[4:5], v16, off
+	s_waitcnt vmcnt(1)
+	v_mul_f32_e32 v4, v10, v19
 	v_mul_f32_e32 v4, v4, v13
-	s_waitcnt vmcnt(0)
-	v_mul_f32_e32 v7, v19, v11
-	v_mul_f32_e32 v20, v11, v10
+	v_sub_f32_e32 v5, 1.0, v13
 	v_mul_f32_e32 v4, v4, v5
-	v_mul_f32_e32 v7, v7, v10
-	v_sub_f32_e32 v10, 1.0, v10
 	global_store_dword v[2:3], v4, off
-	v_lshl_add_u64 v[4:5], v[2:3], 0, s[2:3]
-	v_mul_f32_e32 v7, v7, v10
-	global_store_dword v[4:5], v7, off
-	v_mul_f32_e32 v4, v11, v13
-	v_fma_f32 v5, -v6, v6, 1.0
-	v_lshl_add_u64 v[2:3], v[2:3], 0, s[8:9]
+	v_mul_f32_e32 v4, v19, v15
+	v_fma_f32 v5, -v12, v12, 1.0
+	v_lshl_add_u64 v[2:3], s[4:5], 0, v[6:7]
 	v_mul_f32_e32 v4, v5, v4
 	global_store_dword v[2:3], v4, off
-	v_mul_f32_e32 v4, v9, v12
-	v_mul_f32_e32 v4, v4, v8
-	v_sub_f32_e32 v5, 1.0, v8
-	v_lshl_add_u64 v[2:3], v[2:3], 0, s[2:3]
+	v_mul_f32_e32 v4, v18, v14
+	v_mul_f32_e32 v4, v4, v11
+	v_sub_f32_e32 v5, 1.0, v11
+	v_lshl_add_u64 v[2:3], s[4:5], 0, v[8:9]
 	v_mul_f32_e32 v4, v4, v5
 	global_store_dword v[2:3], v4, off
-	global_store_dword v[0:1], v20, off
-.LBB5_2:
+	global_store_dword v[0:1], v17, off
+.LBB7_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -1806,8 +2260,279 @@ lstm_gates_backward__x1:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
+		.amdhsa_next_free_vgpr 30
+		.amdhsa_next_free_sgpr 23
+		.amdhsa_accum_offset 32
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end7:
+	.size	lstm_gates_backward__x1, .Lfunc_end7-lstm_gates_backward__x1
+
+	.set lstm_gates_backward__x1.num_vgpr, 30
+	.set lstm_gates_backward__x1.num_agpr, 0
+	.set lstm_gates_backward__x1.numbered_sgpr, 23
+	.set lstm_gates_backward__x1.num_named_barrier, 0
+	.set lstm_gates_backward__x1.private_seg_size, 0
+	.set lstm_gates_backward__x1.uses_vcc, 1
+	.set lstm_gates_backward__x1.uses_flat_scratch, 0
+	.set lstm_gates_backward__x1.has_dyn_sized_stack, 0
+	.set lstm_gates_backward__x1.has_recursion, 0
+	.set lstm_gates_backward__x1.has_indirect_call, 0
+	.globl	lstm_gates_backward__plain_x1
+	.p2align	8
+	.type	lstm_gates_backward__plain_x1,@function
+lstm_gates_backward__plain_x1:
+	s_load_dwordx4 s[12:15], s[0:1], 0x38
+	s_load_dwordx2 s[4:5], s[0:1], 0x48
+	s_ashr_i32 s3, s2, 31
+	s_lshl_b64 s[2:3], s[2:3], 8
+	v_or_b32_e32 v0, s2, v0
+	v_mov_b32_e32 v1, s3
+	s_waitcnt lgkmcnt(0)
+	s_mul_i32 s6, s4, s13
+	s_mul_hi_u32 s7, s4, s12
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s5, s5, s12
+	s_add_i32 s5, s6, s5
+	s_mul_i32 s4, s4, s12
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[2:3], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_brev_b32 s22, -2
+	s_mov_b32 s2, 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB8_2
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v3, 0
+	v_lshlrev_b32_e32 v6, 1, v0
+	v_alignbit_b32 v7, v1, v0, 31
+	v_mul_hi_u32 v2, v6, s14
+	s_load_dwordx8 s[4:11], s[0:1], 0x0
+	s_load_dwordx4 s[16:19], s[0:1], 0x20
+	s_load_dwordx2 s[20:21], s[0:1], 0x30
+	v_mad_u64_u32 v[4:5], s[0:1], v7, s14, v[2:3]
+	v_mov_b32_e32 v2, v5
+	v_mov_b32_e32 v5, v3
+	v_mad_u64_u32 v[4:5], s[0:1], v6, s15, v[4:5]
+	v_mov_b32_e32 v4, v5
+	v_mov_b32_e32 v5, v3
+	v_lshl_add_u64 v[2:3], v[2:3], 0, v[4:5]
+	v_mad_u64_u32 v[2:3], s[0:1], v7, s15, v[2:3]
+	v_mul_lo_u32 v6, s13, v2
+	v_mul_lo_u32 v7, s12, v3
+	v_mad_u64_u32 v[4:5], s[0:1], s12, v2, 0
+	v_add3_u32 v5, v5, v7, v6
+	v_sub_co_u32_e32 v4, vcc, v0, v4
+	v_mov_b32_e32 v7, s12
+	s_nop 0
+	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
+	v_cmp_le_i64_e32 vcc, s[12:13], v[4:5]
+	v_mov_b32_e32 v6, s13
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	v_cndmask_b32_e32 v7, 0, v7, vcc
+	v_cndmask_b32_e32 v6, 0, v6, vcc
+	v_sub_co_u32_e64 v4, s[0:1], v4, v7
+	v_mov_b32_e32 v7, s2
+	s_nop 0
+	v_subb_co_u32_e64 v5, s[0:1], v5, v6, s[0:1]
+	v_cndmask_b32_e64 v6, 0, 1, vcc
+	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
+	s_lshl_b64 s[0:1], s[12:13], 2
+	v_mad_u64_u32 v[4:5], s[2:3], s0, v2, v[4:5]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[8:9], s[16:17], 0, v[0:1]
+	s_lshr_b64 s[2:3], s[12:13], 30
+	global_load_dword v12, v[8:9], off
+	v_mul_lo_u32 v3, s0, v3
+	v_mul_lo_u32 v2, s2, v2
+	v_add3_u32 v5, v2, v5, v3
+	v_lshlrev_b64 v[2:3], 2, v[4:5]
+	v_lshl_add_u64 v[4:5], s[10:11], 0, v[2:3]
+	v_mad_u64_u32 v[6:7], s[2:3], s12, 12, v[4:5]
+	v_mov_b32_e32 v8, v7
+	v_mad_u64_u32 v[8:9], s[2:3], s13, 12, v[8:9]
+	v_lshl_add_u64 v[10:11], v[4:5], 0, s[0:1]
+	v_mov_b32_e32 v7, v8
+	global_load_dword v10, v[10:11], off
+	s_lshl_b64 s[2:3], s[12:13], 3
+	global_load_dword v8, v[6:7], off
+	v_lshl_add_u64 v[6:7], s[8:9], 0, v[0:1]
+	global_load_dword v9, v[6:7], off
+	v_lshl_add_u64 v[6:7], s[18:19], 0, v[0:1]
+	global_load_dword v11, v[6:7], off
+	global_load_dword v13, v[4:5], off
+	v_lshl_add_u64 v[4:5], v[4:5], 0, s[2:3]
+	global_load_dword v6, v[4:5], off
+	v_lshl_add_u64 v[4:5], s[20:21], 0, v[0:1]
+	global_load_dword v19, v[4:5], off
+	s_mov_b32 s12, 0x4038aa3b
+	v_mov_b32_e32 v15, 0xbd563cae
+	s_mov_b32 s8, 0xbbbb989e
+	v_mov_b32_e32 v7, 0x3f104104
+	v_mov_b32_e32 v14, 0x4b400001
+	s_mov_b32 s9, 0xbfb8aa3b
+	s_mov_b32 s11, 0x3f19999a
+	s_mov_b32 s10, 0xb2a57060
+	v_mov_b32_e32 v16, 0x3e085941
+	v_mov_b32_e32 v17, 0xbeaaa9ed
+	v_lshl_add_u64 v[2:3], s[4:5], 0, v[2:3]
+	v_lshl_add_u64 v[0:1], s[6:7], 0, v[0:1]
+	s_waitcnt vmcnt(7)
+	v_mul_f32_e64 v18, |v12|, s12
+	v_exp_f32_e32 v18, v18
+	v_mul_f32_e32 v4, v12, v12
+	v_fmamk_f32 v5, v4, 0x3c80f082, v15
+	v_fmaak_f32 v5, v5, v4, 0x3e085941
+	v_add_f32_e32 v18, 1.0, v18
+	v_rcp_f32_e32 v18, v18
+	v_fmaak_f32 v5, v5, v4, 0xbeaaa9ed
+	v_fma_f32 v4, v5, v4, 0
+	v_cmp_ge_f32_e64 vcc, |v12|, s11
+	v_fma_f32 v5, v18, -2.0, 1.0
+	v_bfi_b32 v5, s22, v5, v12
+	v_fmac_f32_e32 v12, v4, v12
+	v_cndmask_b32_e32 v12, v12, v5, vcc
+	s_waitcnt vmcnt(6)
+	v_fma_f32 v5, |v10|, s8, v7 clamp
+	s_waitcnt vmcnt(5)
+	v_fma_f32 v20, |v8|, s8, v7 clamp
+	v_fmamk_f32 v20, v20, 0x437c0000, v14
+	v_add_f32_e32 v21, 0xcb40008f, v20
+	v_fma_f32 v21, |v8|, s9, -v21
+	v_fma_f32 v21, |v8|, s10, v21
+	v_fmamk_f32 v5, v5, 0x437c0000, v14
+	v_exp_f32_e32 v21, v21
+	v_add_f32_e32 v18, 0xcb40008f, v5
+	v_fma_f32 v18, |v10|, s9, -v18
+	v_lshlrev_b32_e32 v20, 23, v20
+	v_fma_f32 v18, |v10|, s10, v18
+	v_mul_f32_e32 v20, 0x37800000, v20
+	v_exp_f32_e32 v18, v18
+	v_fma_f32 v22, v21, v20, 1.0
+	v_rcp_f32_e32 v22, v22
+	v_lshlrev_b32_e32 v5, 23, v5
+	v_mul_f32_e32 v5, 0x37800000, v5
+	s_waitcnt vmcnt(2)
+	v_fma_f32 v7, |v13|, s8, v7 clamp
+	v_fma_f32 v23, v18, v5, 1.0
+	v_fmac_f32_e32 v14, 0x437c0000, v7
+	v_rcp_f32_e32 v23, v23
+	v_mul_f32_e32 v21, v21, v22
+	v_add_f32_e32 v7, 0xcb40008f, v14
+	v_mul_f32_e32 v20, v20, v21
+	v_cmp_gt_f32_e32 vcc, 0, v8
+	v_fma_f32 v7, |v13|, s9, -v7
+	v_fma_f32 v7, |v13|, s10, v7
+	v_cndmask_b32_e32 v8, v22, v20, vcc
+	v_fma_f32 v4, -v12, v12, 1.0
+	v_mul_f32_e32 v20, v9, v8
+	v_exp_f32_e32 v7, v7
+	v_fmac_f32_e32 v11, v20, v4
+	v_mul_f32_e32 v4, v18, v23
+	v_mul_f32_e32 v4, v5, v4
+	v_lshlrev_b32_e32 v5, 23, v14
+	v_mul_f32_e32 v5, 0x37800000, v5
+	v_fma_f32 v14, v7, v5, 1.0
+	s_waitcnt vmcnt(1)
+	v_mul_f32_e64 v18, |v6|, s12
+	v_rcp_f32_e32 v14, v14
+	v_exp_f32_e32 v18, v18
+	v_cmp_gt_f32_e32 vcc, 0, v10
+	s_nop 1
+	v_cndmask_b32_e32 v10, v23, v4, vcc
+	v_mul_f32_e32 v4, v7, v14
+	v_add_f32_e32 v7, 1.0, v18
+	v_rcp_f32_e32 v7, v7
+	v_mul_f32_e32 v4, v5, v4
+	v_mul_f32_e32 v5, v6, v6
+	v_fmac_f32_e32 v15, 0x3c80f082, v5
+	v_fmac_f32_e32 v16, v15, v5
+	v_cmp_gt_f32_e32 vcc, 0, v13
+	v_fmac_f32_e32 v17, v16, v5
+	v_fma_f32 v5, v17, v5, 0
+	v_cndmask_b32_e32 v13, v14, v4, vcc
+	v_fma_f32 v4, v7, -2.0, 1.0
+	v_bfi_b32 v4, s22, v4, v6
+	v_cmp_ge_f32_e64 vcc, |v6|, s11
+	v_fmac_f32_e32 v6, v5, v6
+	v_sub_f32_e32 v5, 1.0, v13
+	v_cndmask_b32_e32 v6, v6, v4, vcc
+	v_mul_f32_e32 v4, v6, v11
+	v_mul_f32_e32 v4, v4, v13
+	s_waitcnt vmcnt(0)
+	v_mul_f32_e32 v7, v19, v11
+	v_mul_f32_e32 v20, v11, v10
+	v_mul_f32_e32 v4, v4, v5
+	v_mul_f32_e32 v7, v7, v10
+	v_sub_f32_e32 v10, 1.0, v10
+	global_store_dword v[2:3], v4, off
+	v_lshl_add_u64 v[4:5], v[2:3], 0, s[0:1]
+	v_mul_f32_e32 v7, v7, v10
+	global_store_dword v[4:5], v7, off
+	v_mul_f32_e32 v4, v11, v13
+	v_fma_f32 v5, -v6, v6, 1.0
+	v_lshl_add_u64 v[2:3], v[2:3], 0, s[2:3]
+	v_mul_f32_e32 v4, v5, v4
+	global_store_dword v[2:3], v4, off
+	v_mul_f32_e32 v4, v9, v12
+	v_mul_f32_e32 v4, v4, v8
+	v_sub_f32_e32 v5, 1.0, v8
+	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
+	v_mul_f32_e32 v4, v4, v5
+	global_store_dword v[2:3], v4, off
+	global_store_dword v[0:1], v20, off
+.LBB8_2:
+	s_endpgm
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel lstm_gates_backward__plain_x1
+		.amdhsa_group_segment_fixed_size 0
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 80
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 0
 		.amdhsa_next_free_vgpr 24
-		.amdhsa_next_free_sgpr 22
+		.amdhsa_next_free_sgpr 23
 		.amdhsa_accum_offset 24
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
@@ -1828,19 +2553,19 @@ lstm_gates_backward__x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end5:
-	.size	lstm_gates_backward__x1, .Lfunc_end5-lstm_gates_backward__x1
+.Lfunc_end8:
+	.size	lstm_gates_backward__plain_x1, .Lfunc_end8-lstm_gates_backward__plain_x1
 
-	.set lstm_gates_backward__x1.num_vgpr, 24
-	.set lstm_gates_backward__x1.num_agpr, 0
-	.set lstm_gates_backward__x1.numbered_sgpr, 22
-	.set lstm_gates_backward__x1.num_named_barrier, 0
-	.set lstm_gates_backward__x1.private_seg_size, 0
-	.set lstm_gates_backward__x1.uses_vcc, 1
-	.set lstm_gates_backward__x1.uses_flat_scratch, 0
-	.set lstm_gates_backward__x1.has_dyn_sized_stack, 0
-	.set lstm_gates_backward__x1.has_recursion, 0
-	.set lstm_gates_backward__x1.has_indirect_call, 0
+	.set lstm_gates_backward__plain_x1.num_vgpr, 24
+	.set lstm_gates_backward__plain_x1.num_agpr, 0
+	.set lstm_gates_backward__plain_x1.numbered_sgpr, 23
+	.set lstm_gates_backward__plain_x1.num_named_barrier, 0
+	.set lstm_gates_backward__plain_x1.private_seg_size, 0
+	.set lstm_gates_backward__plain_x1.uses_vcc, 1
+	.set lstm_gates_backward__plain_x1.uses_flat_scratch, 0
+	.set lstm_gates_backward__plain_x1.has_dyn_sized_stack, 0
+	.set lstm_gates_backward__plain_x1.has_recursion, 0
+	.set lstm_gates_backward__plain_x1.has_indirect_call, 0
 	.globl	gru_gates_backward__x4
 	.p2align	8
 	.type	gru_gates_backward__x4,@function
@@ -1858,219 +2583,219 @@ gru_gates_backward__x4:
 	s_mul_i32 s9, s9, s4
 	s_add_i32 s9, s10, s9
 	s_mul_i32 s8, s8, s4
-	v_cmp_gt_i64_e32 vcc, s[8:9], v[0:1]
-	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB6_2
-	v_lshlrev_b32_e32 v4, 1, v0
-	v_mul_hi_u32 v2, s6, v4
-	v_mov_b32_e32 v3, 0
-	v_mad_u64_u32 v[4:5], s[2:3], s7, v4, v[2:3]
-	v_alignbit_b32 v8, v1, v0, 31
-	v_mov_b32_e32 v2, v4
-	v_mad_u64_u32 v[6:7], s[2:3], s6, v8, v[2:3]
-	v_mov_b32_e32 v2, v7
-	v_mov_b32_e32 v4, v5
-	v_mov_b32_e32 v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, v[2:3]
-	v_mad_u64_u32 v[2:3], s[2:3], s7, v8, v[2:3]
-	v_mul_lo_u32 v6, s5, v2
-	v_mul_lo_u32 v7, s4, v3
-	v_mad_u64_u32 v[4:5], s[2:3], s4, v2, 0
-	v_add3_u32 v5, v5, v7, v6
-	v_sub_co_u32_e32 v4, vcc, v0, v4
-	v_mov_b32_e32 v7, s4
+	v_mov_b32_e32 v3, s9
+	v_sub_co_u32_e32 v2, vcc, s8, v0
+	s_mov_b64 s[2:3], 0x7fffffff
 	s_nop 0
-	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
-	v_cmp_le_i64_e32 vcc, s[4:5], v[4:5]
-	v_mov_b32_e32 v6, s5
-	s_mul_i32 s7, s4, 3
-	v_cndmask_b32_e32 v7, 0, v7, vcc
-	v_cndmask_b32_e32 v6, 0, v6, vcc
-	v_sub_co_u32_e64 v4, s[2:3], v4, v7
-	s_load_dwordx4 s[8:11], s[0:1], 0x20
-	s_load_dwordx2 s[12:13], s[0:1], 0x30
-	v_subb_co_u32_e64 v5, s[2:3], v5, v6, s[2:3]
-	s_mov_b32 s2, 0
-	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_mov_b32_e32 v7, s2
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_brev_b32 s15, -2
+	s_nop 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 3, v2
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB9_2
+	s_lshr_b64 s[2:3], s[4:5], 2
+	s_add_i32 s3, s2, -1
+	s_flbit_i32_b32 s3, s3
+	s_min_u32 s3, s3, 32
+	;;#ASMSTART
+	;;#ASMEND
+	s_ashr_i64 s[6:7], s[6:7], s3
+	v_alignbit_b32 v2, v1, v0, 1
+	v_and_b32_e32 v2, -2, v2
+	s_add_i32 s6, s6, 1
+	s_sub_i32 s2, 0, s2
+	v_mul_hi_u32 v2, v2, s6
+	s_sub_i32 s3, 32, s3
+	v_mov_b32_e32 v3, s2
+	v_lshrrev_b32_e32 v5, s3, v2
+	;;#ASMSTART
+	;;#ASMEND
+	v_alignbit_b32 v2, v1, v0, 2
+	v_mad_u64_u32 v[2:3], s[2:3], v5, v3, v[2:3]
+	v_mov_b32_e32 v3, 0
 	s_mul_i32 s2, s5, 3
 	s_mul_hi_u32 s3, s4, 3
-	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
-	s_add_i32 s6, s3, s2
-	v_mad_u64_u32 v[4:5], s[2:3], s7, v2, v[4:5]
-	v_mul_lo_u32 v3, s7, v3
-	v_mul_lo_u32 v2, s6, v2
-	v_add3_u32 v5, v2, v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, s[4:5]
 	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	s_add_i32 s6, s3, s2
+	s_mul_i32 s2, s4, 3
+	v_mad_u64_u32 v[2:3], s[2:3], s2, v5, v[2:3]
+	v_mov_b32_e32 v4, v3
+	s_load_dwordx4 s[8:11], s[0:1], 0x20
+	s_load_dwordx2 s[12:13], s[0:1], 0x30
+	v_mad_u64_u32 v[4:5], s[2:3], s6, v5, v[4:5]
+	v_mov_b32_e32 v3, v4
+	v_lshl_add_u64 v[4:5], v[2:3], 0, s[4:5]
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[6:7], s[8:9], 0, v[2:3]
-	v_lshl_add_u64 v[2:3], s[10:11], 0, v[2:3]
+	v_lshl_add_u64 v[6:7], s[8:9], 0, v[4:5]
+	v_lshl_add_u64 v[36:37], s[10:11], 0, v[4:5]
+	v_lshlrev_b64 v[8:9], 2, v[2:3]
 	global_load_dwordx4 v[12:15], v[6:7], off
-	global_load_dwordx4 v[16:19], v[2:3], off
-	v_lshlrev_b64 v[10:11], 2, v[4:5]
-	v_lshl_add_u64 v[8:9], s[10:11], 0, v[10:11]
-	v_lshl_add_u64 v[4:5], s[8:9], 0, v[10:11]
-	global_load_dwordx4 v[20:23], v[8:9], off
-	global_load_dwordx4 v[24:27], v[4:5], off
+	global_load_dwordx4 v[16:19], v[36:37], off
+	v_lshl_add_u64 v[4:5], s[10:11], 0, v[8:9]
+	v_lshl_add_u64 v[2:3], s[8:9], 0, v[8:9]
+	global_load_dwordx4 v[20:23], v[4:5], off
+	global_load_dwordx4 v[24:27], v[2:3], off
 	s_lshl_b64 s[2:3], s[4:5], 2
 	s_load_dwordx8 s[4:11], s[0:1], 0x0
-	v_lshlrev_b64 v[8:9], 2, v[0:1]
-	v_lshl_add_u64 v[4:5], v[6:7], 0, s[2:3]
-	global_load_dwordx4 v[28:31], v[4:5], off
-	v_lshl_add_u64 v[40:41], s[12:13], 0, v[8:9]
+	v_lshlrev_b64 v[10:11], 2, v[0:1]
+	v_lshl_add_u64 v[2:3], v[6:7], 0, s[2:3]
+	global_load_dwordx4 v[28:31], v[2:3], off
+	v_lshl_add_u64 v[2:3], s[12:13], 0, v[10:11]
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[0:1], s[10:11], 0, v[8:9]
+	v_lshl_add_u64 v[0:1], s[10:11], 0, v[10:11]
 	global_load_dwordx4 v[4:7], v[0:1], off
-	global_load_dwordx4 v[32:35], v[40:41], off
-	v_lshl_add_u64 v[0:1], v[2:3], 0, s[2:3]
+	global_load_dwordx4 v[32:35], v[2:3], off
+	v_lshl_add_u64 v[0:1], v[36:37], 0, s[2:3]
 	global_load_dwordx4 v[0:3], v[0:1], off
 	s_mov_b32 s24, 0x3f104104
-	s_mov_b32 s0, 0x3bbb989e
-	v_mov_b64_e32 v[36:37], s[24:25]
+	s_mov_b32 s22, 0x3bbb989e
+	v_mov_b64_e32 v[38:39], s[24:25]
 	s_mov_b32 s26, 0x4b400001
-	s_mov_b32 s14, 0x437c0000
-	v_mov_b64_e32 v[38:39], s[26:27]
-	s_mov_b32 s16, 0xcb40008f
-	s_mov_b32 s18, 0x3fb8aa3b
-	s_mov_b32 s20, 0x32a57060
-	s_mov_b32 s22, 0x37800000
+	s_mov_b32 s0, 0x437c0000
+	v_mov_b64_e32 v[40:41], s[26:27]
+	s_mov_b32 s14, 0xcb40008f
+	s_mov_b32 s16, 0x3fb8aa3b
+	s_mov_b32 s18, 0x32a57060
+	s_mov_b32 s20, 0x37800000
 	s_mov_b32 s10, 0x3c80f082
 	s_waitcnt vmcnt(6)
 	v_pk_add_f32 v[14:15], v[14:15], v[18:19]
 	v_pk_add_f32 v[12:13], v[12:13], v[16:17]
-	v_or_b32_e32 v17, 0x80000000, v15
-	v_or_b32_e32 v16, 0x80000000, v14
-	v_pk_fma_f32 v[40:41], v[16:17], s[0:1], v[36:37] op_sel_hi:[1,0,0]
-	v_or_b32_e32 v19, 0x80000000, v13
-	v_max_f32_e64 v41, v41, v41 clamp
-	v_max_f32_e64 v40, v40, v40 clamp
-	v_pk_fma_f32 v[40:41], v[40:41], s[14:15], v[38:39] op_sel_hi:[1,0,0]
-	v_or_b32_e32 v18, 0x80000000, v12
-	v_pk_add_f32 v[44:45], v[40:41], s[16:17] op_sel_hi:[1,0]
-	v_lshlrev_b32_e32 v41, 23, v41
-	v_pk_fma_f32 v[44:45], v[16:17], s[18:19], v[44:45] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_lshlrev_b32_e32 v40, 23, v40
-	v_pk_fma_f32 v[16:17], v[16:17], s[20:21], v[44:45] op_sel_hi:[1,0,1]
-	v_pk_mul_f32 v[40:41], v[40:41], s[22:23] op_sel_hi:[1,0]
-	v_exp_f32_e32 v16, v16
-	v_exp_f32_e32 v17, v17
-	v_pk_fma_f32 v[42:43], v[18:19], s[0:1], v[36:37] op_sel_hi:[1,0,0]
-	s_waitcnt vmcnt(4)
-	v_pk_add_f32 v[22:23], v[26:27], v[22:23]
 	v_cmp_gt_f32_e32 vcc, 0, v15
-	v_pk_fma_f32 v[44:45], v[16:17], v[40:41], 1.0 op_sel_hi:[1,1,0]
-	v_max_f32_e64 v43, v43, v43 clamp
-	v_rcp_f32_e32 v44, v44
-	v_rcp_f32_e32 v45, v45
-	v_max_f32_e64 v42, v42, v42 clamp
-	v_pk_add_f32 v[20:21], v[24:25], v[20:21]
-	v_or_b32_e32 v15, 0x80000000, v23
-	v_pk_mul_f32 v[16:17], v[16:17], v[44:45]
-	v_pk_fma_f32 v[42:43], v[42:43], s[14:15], v[38:39] op_sel_hi:[1,0,0]
-	v_pk_mul_f32 v[16:17], v[40:41], v[16:17]
-	v_or_b32_e32 v25, 0x80000000, v21
-	v_cndmask_b32_e32 v17, v45, v17, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v14
-	v_or_b32_e32 v14, 0x80000000, v22
-	v_or_b32_e32 v24, 0x80000000, v20
-	v_pk_fma_f32 v[26:27], v[14:15], s[0:1], v[36:37] op_sel_hi:[1,0,0]
-	v_pk_add_f32 v[46:47], v[42:43], s[16:17] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[36:37], v[24:25], s[0:1], v[36:37] op_sel_hi:[1,0,0]
+	s_waitcnt vmcnt(4)
+	v_pk_add_f32 v[18:19], v[24:25], v[20:21]
+	v_or_b32_e32 v21, 0x80000000, v15
+	v_or_b32_e32 v20, 0x80000000, v14
+	v_pk_add_f32 v[16:17], v[26:27], v[22:23]
+	v_or_b32_e32 v23, 0x80000000, v13
+	v_or_b32_e32 v22, 0x80000000, v12
+	v_pk_fma_f32 v[24:25], v[20:21], s[22:23], v[38:39] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[26:27], v[22:23], s[22:23], v[38:39] op_sel_hi:[1,0,0]
+	v_max_f32_e64 v25, v25, v25 clamp
+	v_max_f32_e64 v24, v24, v24 clamp
 	v_max_f32_e64 v27, v27, v27 clamp
 	v_max_f32_e64 v26, v26, v26 clamp
-	v_pk_fma_f32 v[46:47], v[18:19], s[18:19], v[46:47] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_max_f32_e64 v37, v37, v37 clamp
-	v_max_f32_e64 v36, v36, v36 clamp
-	v_pk_fma_f32 v[26:27], v[26:27], s[14:15], v[38:39] op_sel_hi:[1,0,0]
-	v_pk_fma_f32 v[18:19], v[18:19], s[20:21], v[46:47] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[36:37], v[36:37], s[14:15], v[38:39] op_sel_hi:[1,0,0]
-	v_pk_add_f32 v[38:39], v[26:27], s[16:17] op_sel_hi:[1,0]
-	v_exp_f32_e32 v18, v18
-	v_exp_f32_e32 v19, v19
-	v_pk_fma_f32 v[38:39], v[14:15], s[18:19], v[38:39] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_pk_add_f32 v[40:41], v[36:37], s[16:17] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[14:15], v[14:15], s[20:21], v[38:39] op_sel_hi:[1,0,1]
-	v_lshlrev_b32_e32 v43, 23, v43
-	v_lshlrev_b32_e32 v42, 23, v42
-	v_pk_fma_f32 v[40:41], v[24:25], s[18:19], v[40:41] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
-	v_exp_f32_e32 v14, v14
-	v_exp_f32_e32 v15, v15
-	v_pk_mul_f32 v[42:43], v[42:43], s[22:23] op_sel_hi:[1,0]
-	v_pk_fma_f32 v[24:25], v[24:25], s[20:21], v[40:41] op_sel_hi:[1,0,1]
-	v_pk_fma_f32 v[46:47], v[18:19], v[42:43], 1.0 op_sel_hi:[1,1,0]
-	v_exp_f32_e32 v24, v24
-	v_exp_f32_e32 v25, v25
+	v_pk_fma_f32 v[24:25], v[24:25], s[0:1], v[40:41] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[26:27], v[26:27], s[0:1], v[40:41] op_sel_hi:[1,0,0]
+	v_pk_add_f32 v[46:47], v[24:25], s[14:15] op_sel_hi:[1,0]
+	v_pk_add_f32 v[48:49], v[26:27], s[14:15] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[46:47], v[20:21], s[16:17], v[46:47] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_fma_f32 v[48:49], v[22:23], s[16:17], v[48:49] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_fma_f32 v[20:21], v[20:21], s[18:19], v[46:47] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[22:23], v[22:23], s[18:19], v[48:49] op_sel_hi:[1,0,1]
+	v_exp_f32_e32 v20, v20
+	v_exp_f32_e32 v21, v21
+	v_exp_f32_e32 v22, v22
+	v_exp_f32_e32 v23, v23
+	v_lshlrev_b32_e32 v25, 23, v25
+	v_lshlrev_b32_e32 v24, 23, v24
 	v_lshlrev_b32_e32 v27, 23, v27
 	v_lshlrev_b32_e32 v26, 23, v26
+	v_pk_mul_f32 v[24:25], v[24:25], s[20:21] op_sel_hi:[1,0]
+	v_pk_mul_f32 v[26:27], v[26:27], s[20:21] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[46:47], v[20:21], v[24:25], 1.0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[48:49], v[22:23], v[26:27], 1.0 op_sel_hi:[1,1,0]
 	v_rcp_f32_e32 v46, v46
 	v_rcp_f32_e32 v47, v47
-	v_pk_mul_f32 v[26:27], v[26:27], s[22:23] op_sel_hi:[1,0]
-	v_lshlrev_b32_e32 v37, 23, v37
-	v_lshlrev_b32_e32 v36, 23, v36
-	v_pk_fma_f32 v[38:39], v[14:15], v[26:27], 1.0 op_sel_hi:[1,1,0]
-	v_pk_mul_f32 v[36:37], v[36:37], s[22:23] op_sel_hi:[1,0]
+	v_rcp_f32_e32 v48, v48
+	v_rcp_f32_e32 v49, v49
+	v_or_b32_e32 v37, 0x80000000, v17
+	v_or_b32_e32 v36, 0x80000000, v16
+	v_pk_fma_f32 v[44:45], v[36:37], s[22:23], v[38:39] op_sel_hi:[1,0,0]
+	v_or_b32_e32 v43, 0x80000000, v19
+	v_or_b32_e32 v42, 0x80000000, v18
+	v_max_f32_e64 v45, v45, v45 clamp
+	v_max_f32_e64 v44, v44, v44 clamp
+	v_pk_mul_f32 v[20:21], v[20:21], v[46:47]
+	v_pk_fma_f32 v[38:39], v[42:43], s[22:23], v[38:39] op_sel_hi:[1,0,0]
+	v_pk_mul_f32 v[22:23], v[22:23], v[48:49]
+	v_pk_mul_f32 v[20:21], v[24:25], v[20:21]
+	v_pk_fma_f32 v[24:25], v[44:45], s[0:1], v[40:41] op_sel_hi:[1,0,0]
+	v_pk_mul_f32 v[22:23], v[26:27], v[22:23]
+	v_cndmask_b32_e32 v21, v47, v21, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v14
+	v_max_f32_e64 v15, v39, v39 clamp
+	v_max_f32_e64 v14, v38, v38 clamp
+	v_pk_add_f32 v[26:27], v[24:25], s[14:15] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[14:15], v[14:15], s[0:1], v[40:41] op_sel_hi:[1,0,0]
+	v_pk_fma_f32 v[26:27], v[36:37], s[16:17], v[26:27] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_pk_add_f32 v[38:39], v[14:15], s[14:15] op_sel_hi:[1,0]
+	v_pk_fma_f32 v[26:27], v[36:37], s[18:19], v[26:27] op_sel_hi:[1,0,1]
+	v_pk_fma_f32 v[38:39], v[42:43], s[16:17], v[38:39] op_sel_hi:[1,0,1] neg_lo:[0,0,1] neg_hi:[0,0,1]
+	v_exp_f32_e32 v26, v26
+	v_exp_f32_e32 v27, v27
+	v_pk_fma_f32 v[36:37], v[42:43], s[18:19], v[38:39] op_sel_hi:[1,0,1]
+	v_lshlrev_b32_e32 v25, 23, v25
+	v_exp_f32_e32 v36, v36
+	v_exp_f32_e32 v37, v37
+	v_lshlrev_b32_e32 v24, 23, v24
+	v_pk_mul_f32 v[24:25], v[24:25], s[20:21] op_sel_hi:[1,0]
+	v_lshlrev_b32_e32 v15, 23, v15
+	v_lshlrev_b32_e32 v14, 23, v14
+	v_pk_fma_f32 v[38:39], v[26:27], v[24:25], 1.0 op_sel_hi:[1,1,0]
+	v_pk_mul_f32 v[14:15], v[14:15], s[20:21] op_sel_hi:[1,0]
 	v_rcp_f32_e32 v38, v38
 	v_rcp_f32_e32 v39, v39
-	v_pk_fma_f32 v[40:41], v[24:25], v[36:37], 1.0 op_sel_hi:[1,1,0]
-	v_pk_mul_f32 v[18:19], v[18:19], v[46:47]
+	v_pk_fma_f32 v[40:41], v[36:37], v[14:15], 1.0 op_sel_hi:[1,1,0]
+	v_cndmask_b32_e32 v20, v46, v20, vcc
 	v_rcp_f32_e32 v40, v40
 	v_rcp_f32_e32 v41, v41
-	v_pk_mul_f32 v[18:19], v[42:43], v[18:19]
-	v_cndmask_b32_e32 v16, v44, v16, vcc
 	v_cmp_gt_f32_e32 vcc, 0, v13
+	v_pk_mul_f32 v[26:27], v[26:27], v[38:39]
 	s_mov_b32 s0, 0x4038aa3b
+	v_cndmask_b32_e32 v23, v49, v23, vcc
+	v_pk_mul_f32 v[24:25], v[24:25], v[26:27]
+	v_cmp_gt_f32_e32 vcc, 0, v17
+	v_pk_mul_f32 v[36:37], v[36:37], v[40:41]
 	s_nop 0
-	v_cndmask_b32_e32 v19, v47, v19, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v12
-	v_pk_mul_f32 v[12:13], v[14:15], v[38:39]
-	v_pk_mul_f32 v[14:15], v[24:25], v[40:41]
-	v_cndmask_b32_e32 v18, v46, v18, vcc
-	v_pk_mul_f32 v[12:13], v[26:27], v[12:13]
-	v_cmp_gt_f32_e32 vcc, 0, v23
-	v_pk_mul_f32 v[14:15], v[36:37], v[14:15]
+	v_cndmask_b32_e32 v25, v39, v25, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v16
+	v_pk_mul_f32 v[14:15], v[14:15], v[36:37]
 	s_nop 0
-	v_cndmask_b32_e32 v23, v39, v13, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v22
-	s_nop 1
-	v_cndmask_b32_e32 v22, v38, v12, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v21
+	v_cndmask_b32_e32 v24, v38, v24, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v19
 	s_waitcnt vmcnt(0)
-	v_pk_fma_f32 v[24:25], v[22:23], v[2:3], v[30:31]
-	v_cndmask_b32_e32 v21, v41, v15, vcc
-	v_cmp_gt_f32_e32 vcc, 0, v20
-	v_and_b32_e32 v13, 0x7fffffff, v25
-	v_and_b32_e32 v12, 0x7fffffff, v24
-	v_cndmask_b32_e32 v20, v40, v14, vcc
-	v_pk_fma_f32 v[26:27], v[20:21], v[0:1], v[28:29]
-	v_pk_mul_f32 v[12:13], v[12:13], s[0:1] op_sel_hi:[1,0]
-	v_and_b32_e32 v15, 0x7fffffff, v27
-	v_and_b32_e32 v14, 0x7fffffff, v26
+	v_pk_fma_f32 v[16:17], v[24:25], v[2:3], v[30:31]
+	v_cndmask_b32_e32 v27, v41, v15, vcc
+	v_cmp_gt_f32_e32 vcc, 0, v18
+	v_and_b32_e32 v15, 0x7fffffff, v17
+	s_nop 0
+	v_cndmask_b32_e32 v26, v40, v14, vcc
+	v_pk_fma_f32 v[18:19], v[26:27], v[0:1], v[28:29]
+	v_and_b32_e32 v14, 0x7fffffff, v16
+	v_and_b32_e32 v29, 0x7fffffff, v19
+	v_and_b32_e32 v28, 0x7fffffff, v18
 	v_pk_mul_f32 v[14:15], v[14:15], s[0:1] op_sel_hi:[1,0]
-	v_exp_f32_e32 v30, v12
-	v_exp_f32_e32 v28, v14
-	v_exp_f32_e32 v31, v13
-	v_exp_f32_e32 v29, v15
-	s_brev_b32 s0, -2
+	v_pk_mul_f32 v[28:29], v[28:29], s[0:1] op_sel_hi:[1,0]
+	v_exp_f32_e32 v30, v14
+	v_exp_f32_e32 v28, v28
+	v_exp_f32_e32 v29, v29
+	v_exp_f32_e32 v31, v15
+	v_cmp_gt_f32_e32 vcc, 0, v12
 	s_mov_b32 s1, 0x3f19999a
-	v_pk_add_f32 v[30:31], v[30:31], 1.0 op_sel_hi:[1,0]
 	v_pk_add_f32 v[28:29], v[28:29], 1.0 op_sel_hi:[1,0]
-	v_rcp_f32_e32 v30, v30
+	v_pk_add_f32 v[12:13], v[30:31], 1.0 op_sel_hi:[1,0]
 	v_rcp_f32_e32 v28, v28
-	v_rcp_f32_e32 v31, v31
+	v_rcp_f32_e32 v30, v12
+	v_rcp_f32_e32 v31, v13
 	v_rcp_f32_e32 v29, v29
-	v_cmp_ge_f32_e64 vcc, |v24|, s1
-	v_pk_mul_f32 v[14:15], v[6:7], v[16:17]
+	s_mov_b32 s0, 0xbd563cae
+	v_mov_b64_e32 v[36:37], s[0:1]
 	v_pk_fma_f32 v[30:31], v[30:31], -2.0, 1.0 op_sel_hi:[1,0,0]
 	v_pk_fma_f32 v[28:29], v[28:29], -2.0, 1.0 op_sel_hi:[1,0,0]
-	v_bfi_b32 v40, s0, v31, v25
-	v_bfi_b32 v41, s0, v30, v24
-	v_bfi_b32 v42, s0, v29, v27
-	v_bfi_b32 v43, s0, v28, v26
-	s_mov_b32 s0, 0xbd563cae
-	v_pk_mul_f32 v[28:29], v[24:25], v[24:25]
-	v_pk_mul_f32 v[30:31], v[26:27], v[26:27]
-	v_mov_b64_e32 v[36:37], s[0:1]
+	v_bfi_b32 v40, s15, v31, v17
+	v_bfi_b32 v41, s15, v30, v16
+	v_bfi_b32 v42, s15, v29, v19
+	v_bfi_b32 v43, s15, v28, v18
+	v_pk_mul_f32 v[28:29], v[16:17], v[16:17]
+	v_pk_mul_f32 v[30:31], v[18:19], v[18:19]
 	v_pk_fma_f32 v[38:39], v[28:29], s[10:11], v[36:37] op_sel_hi:[1,0,0]
 	v_pk_fma_f32 v[36:37], v[30:31], s[10:11], v[36:37] op_sel_hi:[1,0,0]
 	s_mov_b32 s0, 0x3e085941
@@ -2078,72 +2803,75 @@ gru_gates_backward__x4:
 	v_pk_fma_f32 v[36:37], v[36:37], v[30:31], s[0:1] op_sel_hi:[1,1,0]
 	s_mov_b32 s0, 0xbeaaa9ed
 	v_pk_fma_f32 v[38:39], v[38:39], v[28:29], s[0:1] op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[36:37], v[36:37], v[30:31], s[0:1] op_sel_hi:[1,1,0]
+	v_cndmask_b32_e32 v22, v48, v22, vcc
 	v_pk_fma_f32 v[28:29], v[38:39], v[28:29], 0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[36:37], v[36:37], v[30:31], s[0:1] op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[28:29], v[28:29], v[16:17], v[16:17]
+	v_cmp_ge_f32_e64 vcc, |v16|, s1
 	v_pk_fma_f32 v[30:31], v[36:37], v[30:31], 0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[28:29], v[28:29], v[24:25], v[24:25]
-	v_pk_fma_f32 v[30:31], v[30:31], v[26:27], v[26:27]
-	v_cndmask_b32_e32 v24, v28, v41, vcc
-	v_cmp_ge_f32_e64 vcc, |v25|, s1
-	v_sub_f32_e32 v28, v34, v24
-	v_sub_f32_e32 v34, 1.0, v18
-	v_cndmask_b32_e32 v25, v29, v40, vcc
-	v_cmp_ge_f32_e64 vcc, |v26|, s1
-	v_sub_f32_e32 v29, v35, v25
-	v_pk_mul_f32 v[28:29], v[6:7], v[28:29]
-	v_cndmask_b32_e32 v26, v30, v43, vcc
-	v_cmp_ge_f32_e64 vcc, |v27|, s1
-	v_sub_f32_e32 v30, v32, v26
-	v_pk_mul_f32 v[28:29], v[16:17], v[28:29]
-	v_cndmask_b32_e32 v27, v31, v42, vcc
-	v_sub_f32_e32 v31, v33, v27
-	v_pk_mul_f32 v[30:31], v[4:5], v[30:31]
-	v_sub_f32_e32 v33, 1.0, v17
-	v_pk_mul_f32 v[30:31], v[18:19], v[30:31]
-	v_sub_f32_e32 v32, 1.0, v16
-	v_sub_f32_e32 v35, 1.0, v19
-	v_pk_mul_f32 v[12:13], v[4:5], v[18:19]
-	v_pk_mul_f32 v[18:19], v[32:33], v[28:29]
-	v_pk_mul_f32 v[16:17], v[34:35], v[30:31]
-	v_xor_b32_e32 v29, 0x80000000, v25
-	v_xor_b32_e32 v28, 0x80000000, v24
-	v_xor_b32_e32 v31, 0x80000000, v27
-	v_xor_b32_e32 v30, 0x80000000, v26
-	v_pk_mul_f32 v[6:7], v[6:7], v[32:33]
-	v_pk_mul_f32 v[4:5], v[4:5], v[34:35]
-	v_pk_fma_f32 v[24:25], v[28:29], v[24:25], 1.0 op_sel_hi:[1,1,0]
-	v_pk_fma_f32 v[26:27], v[30:31], v[26:27], 1.0 op_sel_hi:[1,1,0]
-	v_pk_mul_f32 v[6:7], v[6:7], v[24:25]
-	v_pk_mul_f32 v[4:5], v[4:5], v[26:27]
+	v_pk_mul_f32 v[14:15], v[6:7], v[20:21]
+	v_cndmask_b32_e32 v28, v28, v41, vcc
+	v_cmp_ge_f32_e64 vcc, |v17|, s1
+	v_pk_fma_f32 v[30:31], v[30:31], v[18:19], v[18:19]
+	v_sub_f32_e32 v16, v34, v28
+	v_cndmask_b32_e32 v29, v29, v40, vcc
+	v_cmp_ge_f32_e64 vcc, |v18|, s1
+	v_sub_f32_e32 v17, v35, v29
+	v_pk_mul_f32 v[16:17], v[6:7], v[16:17]
+	v_cndmask_b32_e32 v30, v30, v43, vcc
+	v_cmp_ge_f32_e64 vcc, |v19|, s1
+	v_sub_f32_e32 v18, v32, v30
+	v_pk_mul_f32 v[12:13], v[4:5], v[22:23]
+	v_cndmask_b32_e32 v31, v31, v42, vcc
+	v_sub_f32_e32 v19, v33, v31
+	v_pk_mul_f32 v[18:19], v[4:5], v[18:19]
+	v_pk_mul_f32 v[16:17], v[20:21], v[16:17]
+	v_pk_mul_f32 v[32:33], v[22:23], v[18:19]
+	v_sub_f32_e32 v21, 1.0, v21
+	v_sub_f32_e32 v20, 1.0, v20
+	v_sub_f32_e32 v23, 1.0, v23
+	v_sub_f32_e32 v22, 1.0, v22
+	v_pk_mul_f32 v[18:19], v[20:21], v[16:17]
+	v_pk_mul_f32 v[16:17], v[22:23], v[32:33]
+	v_pk_mul_f32 v[6:7], v[6:7], v[20:21]
+	v_pk_mul_f32 v[4:5], v[4:5], v[22:23]
+	v_xor_b32_e32 v21, 0x80000000, v29
+	v_xor_b32_e32 v20, 0x80000000, v28
+	v_xor_b32_e32 v23, 0x80000000, v31
+	v_xor_b32_e32 v22, 0x80000000, v30
+	v_pk_fma_f32 v[20:21], v[20:21], v[28:29], 1.0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[22:23], v[22:23], v[30:31], 1.0 op_sel_hi:[1,1,0]
+	v_pk_mul_f32 v[6:7], v[6:7], v[20:21]
+	v_pk_mul_f32 v[4:5], v[4:5], v[22:23]
 	v_pk_mul_f32 v[2:3], v[2:3], v[6:7]
 	v_pk_mul_f32 v[0:1], v[0:1], v[4:5]
-	v_pk_mul_f32 v[2:3], v[22:23], v[2:3]
-	v_pk_mul_f32 v[0:1], v[20:21], v[0:1]
-	v_sub_f32_e32 v25, 1.0, v23
-	v_sub_f32_e32 v24, 1.0, v22
-	v_sub_f32_e32 v27, 1.0, v21
-	v_sub_f32_e32 v26, 1.0, v20
 	v_pk_mul_f32 v[2:3], v[24:25], v[2:3]
 	v_pk_mul_f32 v[0:1], v[26:27], v[0:1]
-	v_lshl_add_u64 v[24:25], s[4:5], 0, v[10:11]
-	global_store_dwordx4 v[24:25], v[0:3], off
-	v_lshl_add_u64 v[24:25], v[24:25], 0, s[2:3]
-	global_store_dwordx4 v[24:25], v[16:19], off
-	v_lshl_add_u64 v[24:25], v[24:25], 0, s[2:3]
-	v_lshl_add_u64 v[10:11], s[6:7], 0, v[10:11]
-	global_store_dwordx4 v[24:25], v[4:7], off
-	global_store_dwordx4 v[10:11], v[0:3], off
+	v_sub_f32_e32 v21, 1.0, v25
+	v_sub_f32_e32 v20, 1.0, v24
+	v_sub_f32_e32 v23, 1.0, v27
+	v_sub_f32_e32 v22, 1.0, v26
+	v_pk_mul_f32 v[2:3], v[20:21], v[2:3]
+	v_pk_mul_f32 v[0:1], v[22:23], v[0:1]
+	v_lshl_add_u64 v[20:21], s[4:5], 0, v[8:9]
+	global_store_dwordx4 v[20:21], v[0:3], off
+	v_lshl_add_u64 v[20:21], v[20:21], 0, s[2:3]
+	global_store_dwordx4 v[20:21], v[16:19], off
+	v_lshl_add_u64 v[20:21], v[20:21], 0, s[2:3]
+	v_lshl_add_u64 v[8:9], s[6:7], 0, v[8:9]
+	global_store_dwordx4 v[20:21], v[4:7], off
+	global_store_dwordx4 v[8:9], v[0:3], off
 	s_nop 1
-	v_lshl_add_u64 v[0:1], v[10:11], 0, s[2:3]
+	v_lshl_add_u64 v[0:1], v[8:9], 0, s[2:3]
 	global_store_dwordx4 v[0:1], v[16:19], off
-	v_lshl_add_u64 v[10:11], v[0:1], 0, s[2:3]
-	v_pk_mul_f32 v[2:3], v[22:23], v[6:7]
-	v_pk_mul_f32 v[0:1], v[20:21], v[4:5]
-	global_store_dwordx4 v[10:11], v[0:3], off
+	v_lshl_add_u64 v[8:9], v[0:1], 0, s[2:3]
+	v_pk_mul_f32 v[2:3], v[24:25], v[6:7]
+	v_pk_mul_f32 v[0:1], v[26:27], v[4:5]
+	global_store_dwordx4 v[8:9], v[0:3], off
 	s_nop 1
-	v_lshl_add_u64 v[0:1], s[8:9], 0, v[8:9]
+	v_lshl_add_u64 v[0:1], s[8:9], 0, v[10:11]
 	global_store_dwordx4 v[0:1], v[12:15], off
-.LBB6_2:
+.LBB9_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -2166,9 +2894,9 @@ gru_gates_backward__x4:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
-		.amdhsa_next_free_vgpr 48
+		.amdhsa_next_free_vgpr 50
 		.amdhsa_next_free_sgpr 28
-		.amdhsa_accum_offset 48
+		.amdhsa_accum_offset 52
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -2188,10 +2916,10 @@ gru_gates_backward__x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end6:
-	.size	gru_gates_backward__x4, .Lfunc_end6-gru_gates_backward__x4
+.Lfunc_end9:
+	.size	gru_gates_backward__x4, .Lfunc_end9-gru_gates_backward__x4
 
-	.set gru_gates_backward__x4.num_vgpr, 48
+	.set gru_gates_backward__x4.num_vgpr, 50
 	.set gru_gates_backward__x4.num_agpr, 0
 	.set gru_gates_backward__x4.numbered_sgpr, 28
 	.set gru_gates_backward__x4.num_named_barrier, 0
@@ -2218,160 +2946,155 @@ gru_gates_backward__x1:
 	s_mul_i32 s5, s5, s12
 	s_add_i32 s5, s6, s5
 	s_mul_i32 s4, s4, s12
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[0:1]
-	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB7_2
-	v_lshlrev_b32_e32 v4, 1, v0
-	v_mul_hi_u32 v2, s14, v4
-	v_mov_b32_e32 v3, 0
-	v_mad_u64_u32 v[4:5], s[2:3], s15, v4, v[2:3]
-	v_alignbit_b32 v8, v1, v0, 31
-	v_mov_b32_e32 v2, v4
-	v_mad_u64_u32 v[6:7], s[2:3], s14, v8, v[2:3]
-	v_mov_b32_e32 v2, v7
-	v_mov_b32_e32 v4, v5
-	v_mov_b32_e32 v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, v[2:3]
-	v_mad_u64_u32 v[2:3], s[2:3], s15, v8, v[2:3]
-	v_mul_lo_u32 v6, s13, v2
-	v_mul_lo_u32 v7, s12, v3
-	v_mad_u64_u32 v[4:5], s[2:3], s12, v2, 0
-	v_add3_u32 v5, v5, v7, v6
-	v_sub_co_u32_e32 v4, vcc, v0, v4
-	v_mov_b32_e32 v7, s12
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[4:5], 0x7fffffff
 	s_nop 0
-	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
-	v_cmp_le_i64_e32 vcc, s[12:13], v[4:5]
-	v_mov_b32_e32 v6, s13
-	s_mul_i32 s9, s12, 3
-	v_cndmask_b32_e32 v7, 0, v7, vcc
-	v_cndmask_b32_e32 v6, 0, v6, vcc
-	v_sub_co_u32_e64 v4, s[2:3], v4, v7
-	s_load_dwordx4 s[4:7], s[0:1], 0x20
-	s_load_dwordx2 s[16:17], s[0:1], 0x30
-	v_subb_co_u32_e64 v5, s[2:3], v5, v6, s[2:3]
-	s_mov_b32 s2, 0
-	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_mov_b32_e32 v7, s2
-	s_mul_i32 s2, s13, 3
-	s_mul_hi_u32 s3, s12, 3
-	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
-	s_add_i32 s8, s3, s2
-	v_mad_u64_u32 v[4:5], s[2:3], s9, v2, v[4:5]
-	v_mul_lo_u32 v3, s9, v3
-	v_mul_lo_u32 v2, s8, v2
-	v_add3_u32 v5, v2, v5, v3
-	v_lshl_add_u64 v[2:3], v[4:5], 0, s[12:13]
-	v_lshlrev_b64 v[2:3], 2, v[2:3]
-	v_lshlrev_b64 v[4:5], 2, v[4:5]
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[6:7], s[4:5], 0, v[2:3]
-	v_lshl_add_u64 v[2:3], s[6:7], 0, v[2:3]
-	v_lshl_add_u64 v[8:9], s[4:5], 0, v[4:5]
-	global_load_dword v10, v[6:7], off
-	global_load_dword v12, v[8:9], off
-	global_load_dword v11, v[2:3], off
-	v_lshl_add_u64 v[8:9], s[6:7], 0, v[4:5]
-	global_load_dword v13, v[8:9], off
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
+	s_brev_b32 s2, -2
+	s_mov_b32 s3, 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB10_2
+	s_add_i32 s4, s12, -1
+	s_flbit_i32_b32 s4, s4
+	s_min_u32 s6, s4, 32
+	s_ashr_i64 s[4:5], s[14:15], s6
+	;;#ASMSTART
+	;;#ASMEND
+	s_add_i32 s4, s4, 1
+	v_lshlrev_b32_e32 v2, 1, v0
+	v_mul_hi_u32 v2, v2, s4
+	s_sub_i32 s4, 32, s6
+	v_lshrrev_b32_e32 v4, s4, v2
+	s_sub_i32 s4, 0, s12
+	v_mov_b32_e32 v2, s4
+	;;#ASMSTART
+	;;#ASMEND
+	s_load_dwordx4 s[16:19], s[0:1], 0x20
+	s_load_dwordx2 s[20:21], s[0:1], 0x30
+	v_mad_u64_u32 v[2:3], s[4:5], v4, v2, v[0:1]
+	v_mov_b32_e32 v3, 0
+	s_mul_i32 s4, s12, 3
+	v_mad_u64_u32 v[4:5], s[4:5], s4, v4, v[2:3]
 	s_load_dwordx8 s[4:11], s[0:1], 0x0
-	s_lshl_b64 s[0:1], s[12:13], 2
-	v_lshl_add_u64 v[6:7], v[6:7], 0, s[0:1]
-	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
-	global_load_dword v6, v[6:7], off
+	v_add_u32_e32 v6, s12, v4
+	v_mov_b32_e32 v7, s3
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
-	global_load_dword v7, v[2:3], off
+	v_add_u32_e32 v2, s12, v6
+	v_lshlrev_b64 v[8:9], 2, v[6:7]
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[8:9], s[10:11], 0, v[0:1]
-	v_lshl_add_u64 v[2:3], s[16:17], 0, v[0:1]
-	global_load_dword v8, v[8:9], off
-	s_mov_b32 s2, 0xbbbb989e
-	global_load_dword v2, v[2:3], off
-	v_mov_b32_e32 v3, 0x3f104104
-	v_mov_b32_e32 v9, 0x4b400001
-	s_mov_b32 s3, 0xbfb8aa3b
-	s_mov_b32 s10, 0xb2a57060
-	s_mov_b32 s12, 0x4038aa3b
-	v_mov_b32_e32 v16, 0xbd563cae
-	s_mov_b32 s11, 0x3f19999a
-	s_brev_b32 s13, -2
+	v_lshl_add_u64 v[6:7], s[10:11], 0, v[0:1]
+	v_lshl_add_u64 v[10:11], s[16:17], 0, v[8:9]
+	v_mov_b32_e32 v5, s3
+	global_load_dword v18, v[6:7], off
+	v_lshl_add_u64 v[6:7], s[16:17], 0, v[2:3]
+	global_load_dword v14, v[10:11], off
+	global_load_dword v19, v[6:7], off
+	v_lshl_add_u64 v[10:11], s[18:19], 0, v[8:9]
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	global_load_dword v15, v[10:11], off
+	v_lshl_add_u64 v[12:13], s[18:19], 0, v[4:5]
+	v_lshl_add_u64 v[6:7], s[18:19], 0, v[2:3]
+	global_load_dword v20, v[6:7], off
+	v_lshl_add_u64 v[10:11], s[16:17], 0, v[4:5]
+	global_load_dword v16, v[12:13], off
+	global_load_dword v17, v[10:11], off
+	v_lshl_add_u64 v[6:7], s[20:21], 0, v[0:1]
+	global_load_dword v21, v[6:7], off
+	s_mov_b32 s0, 0xbbbb989e
+	v_mov_b32_e32 v22, 0x3f104104
+	v_mov_b32_e32 v23, 0x4b400001
+	s_mov_b32 s1, 0xbfb8aa3b
+	s_mov_b32 s3, 0xb2a57060
+	s_mov_b32 s11, 0x4038aa3b
+	v_mov_b32_e32 v24, 0xbd563cae
+	s_mov_b32 s10, 0x3f19999a
+	v_lshl_add_u64 v[6:7], s[4:5], 0, v[4:5]
 	v_lshl_add_u64 v[0:1], s[8:9], 0, v[0:1]
-	s_waitcnt vmcnt(5)
-	v_add_f32_e32 v10, v10, v11
-	v_cmp_gt_f32_e32 vcc, 0, v10
+	v_lshl_add_u64 v[10:11], s[4:5], 0, v[8:9]
+	v_lshl_add_u64 v[4:5], s[6:7], 0, v[4:5]
+	v_lshl_add_u64 v[8:9], s[6:7], 0, v[8:9]
+	v_lshl_add_u64 v[12:13], s[4:5], 0, v[2:3]
+	v_lshl_add_u64 v[2:3], s[6:7], 0, v[2:3]
 	s_waitcnt vmcnt(4)
-	v_add_f32_e32 v11, v12, v13
-	v_fma_f32 v12, |v10|, s2, v3 clamp
-	v_fmamk_f32 v12, v12, 0x437c0000, v9
-	v_fma_f32 v3, |v11|, s2, v3 clamp
-	v_add_f32_e32 v13, 0xcb40008f, v12
-	v_fmac_f32_e32 v9, 0x437c0000, v3
-	v_fma_f32 v3, |v10|, s3, -v13
-	v_add_f32_e32 v13, 0xcb40008f, v9
-	v_fma_f32 v3, |v10|, s10, v3
-	v_fma_f32 v13, |v11|, s3, -v13
-	v_exp_f32_e32 v3, v3
-	v_fma_f32 v13, |v11|, s10, v13
-	v_exp_f32_e32 v13, v13
-	v_lshlrev_b32_e32 v12, 23, v12
-	v_mul_f32_e32 v12, 0x37800000, v12
-	v_lshlrev_b32_e32 v9, 23, v9
-	v_mul_f32_e32 v9, 0x37800000, v9
-	v_fma_f32 v14, v3, v12, 1.0
-	v_rcp_f32_e32 v14, v14
-	v_fma_f32 v15, v13, v9, 1.0
-	v_rcp_f32_e32 v15, v15
-	v_mul_f32_e32 v3, v3, v14
-	v_mul_f32_e32 v3, v12, v3
-	v_mul_f32_e32 v12, v13, v15
-	v_cndmask_b32_e32 v3, v14, v3, vcc
-	v_mul_f32_e32 v9, v9, v12
-	v_cmp_gt_f32_e32 vcc, 0, v11
-	v_sub_f32_e32 v11, 1.0, v3
+	v_add_f32_e32 v14, v14, v15
+	v_cmp_gt_f32_e32 vcc, 0, v14
 	s_waitcnt vmcnt(1)
-	v_mul_f32_e32 v12, v8, v11
-	v_cndmask_b32_e32 v9, v15, v9, vcc
-	v_fmac_f32_e32 v6, v9, v7
-	v_mul_f32_e64 v13, |v6|, s12
-	v_exp_f32_e32 v13, v13
-	v_mul_f32_e32 v15, v6, v6
-	v_fmac_f32_e32 v16, 0x3c80f082, v15
-	v_fmaak_f32 v16, v16, v15, 0x3e085941
-	v_add_f32_e32 v13, 1.0, v13
-	v_rcp_f32_e32 v13, v13
-	v_fmaak_f32 v16, v16, v15, 0xbeaaa9ed
-	v_fma_f32 v15, v16, v15, 0
-	v_cmp_ge_f32_e64 vcc, |v6|, s11
-	v_fma_f32 v13, v13, -2.0, 1.0
-	v_bfi_b32 v13, s13, v13, v6
-	v_fmac_f32_e32 v6, v15, v6
-	v_cndmask_b32_e32 v6, v6, v13, vcc
+	v_add_f32_e32 v15, v17, v16
+	v_fma_f32 v16, |v14|, s0, v22 clamp
+	v_fmamk_f32 v16, v16, 0x437c0000, v23
+	v_fma_f32 v17, |v15|, s0, v22 clamp
+	v_add_f32_e32 v22, 0xcb40008f, v16
+	v_fmac_f32_e32 v23, 0x437c0000, v17
+	v_fma_f32 v17, |v14|, s1, -v22
+	v_add_f32_e32 v22, 0xcb40008f, v23
+	v_fma_f32 v17, |v14|, s3, v17
+	v_fma_f32 v22, |v15|, s1, -v22
+	v_exp_f32_e32 v17, v17
+	v_fma_f32 v22, |v15|, s3, v22
+	v_exp_f32_e32 v22, v22
+	v_lshlrev_b32_e32 v16, 23, v16
+	v_mul_f32_e32 v16, 0x37800000, v16
+	v_lshlrev_b32_e32 v23, 23, v23
+	v_mul_f32_e32 v23, 0x37800000, v23
+	v_fma_f32 v25, v17, v16, 1.0
+	v_rcp_f32_e32 v25, v25
+	v_fma_f32 v26, v22, v23, 1.0
+	v_rcp_f32_e32 v26, v26
+	v_mul_f32_e32 v17, v17, v25
+	v_mul_f32_e32 v16, v16, v17
+	v_mul_f32_e32 v17, v22, v26
+	v_cndmask_b32_e32 v14, v25, v16, vcc
+	v_mul_f32_e32 v16, v23, v17
+	v_cmp_gt_f32_e32 vcc, 0, v15
+	v_mul_f32_e32 v17, v18, v14
+	s_nop 0
+	v_cndmask_b32_e32 v15, v26, v16, vcc
+	v_fmac_f32_e32 v19, v15, v20
+	v_mul_f32_e64 v23, |v19|, s11
+	v_exp_f32_e32 v23, v23
+	v_mul_f32_e32 v26, v19, v19
+	v_fmac_f32_e32 v24, 0x3c80f082, v26
+	v_fmaak_f32 v24, v24, v26, 0x3e085941
+	v_add_f32_e32 v23, 1.0, v23
+	v_rcp_f32_e32 v23, v23
+	v_fmaak_f32 v24, v24, v26, 0xbeaaa9ed
+	v_fma_f32 v24, v24, v26, 0
+	v_cmp_ge_f32_e64 vcc, |v19|, s10
+	v_fma_f32 v23, v23, -2.0, 1.0
+	v_bfi_b32 v23, s2, v23, v19
+	v_fmac_f32_e32 v19, v24, v19
+	v_sub_f32_e32 v16, 1.0, v14
+	v_cndmask_b32_e32 v19, v19, v23, vcc
+	v_mul_f32_e32 v22, v18, v16
 	s_waitcnt vmcnt(0)
-	v_sub_f32_e32 v2, v2, v6
-	v_fma_f32 v6, -v6, v6, 1.0
-	v_mul_f32_e32 v2, v8, v2
-	v_mul_f32_e32 v6, v12, v6
-	v_mul_f32_e32 v10, v8, v3
-	v_mul_f32_e32 v2, v3, v2
-	v_mul_f32_e32 v3, v7, v6
-	v_sub_f32_e32 v14, 1.0, v9
-	v_mul_f32_e32 v7, v11, v2
-	v_mul_f32_e32 v2, v9, v3
-	v_mul_f32_e32 v8, v14, v2
-	v_lshl_add_u64 v[2:3], s[4:5], 0, v[4:5]
-	global_store_dword v[2:3], v8, off
-	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
-	global_store_dword v[2:3], v7, off
-	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
-	global_store_dword v[2:3], v6, off
-	v_lshl_add_u64 v[2:3], s[6:7], 0, v[4:5]
-	global_store_dword v[2:3], v8, off
-	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
-	global_store_dword v[2:3], v7, off
-	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
-	v_mul_f32_e32 v4, v9, v6
-	global_store_dword v[2:3], v4, off
-	global_store_dword v[0:1], v10, off
-.LBB7_2:
+	v_sub_f32_e32 v21, v21, v19
+	v_fma_f32 v19, -v19, v19, 1.0
+	v_mul_f32_e32 v18, v18, v21
+	v_mul_f32_e32 v19, v22, v19
+	v_mul_f32_e32 v14, v14, v18
+	v_mul_f32_e32 v18, v20, v19
+	v_sub_f32_e32 v25, 1.0, v15
+	v_mul_f32_e32 v20, v15, v19
+	v_mul_f32_e32 v15, v15, v18
+	v_mul_f32_e32 v15, v25, v15
+	v_mul_f32_e32 v14, v16, v14
+	global_store_dword v[6:7], v15, off
+	global_store_dword v[10:11], v14, off
+	global_store_dword v[12:13], v19, off
+	global_store_dword v[4:5], v15, off
+	global_store_dword v[8:9], v14, off
+	global_store_dword v[2:3], v20, off
+	global_store_dword v[0:1], v17, off
+.LBB10_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -2394,9 +3117,9 @@ gru_gates_backward__x1:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
-		.amdhsa_next_free_vgpr 17
-		.amdhsa_next_free_sgpr 18
-		.amdhsa_accum_offset 20
+		.amdhsa_next_free_vgpr 27
+		.amdhsa_next_free_sgpr 22
+		.amdhsa_accum_offset 28
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -2416,12 +3139,12 @@ gru_gates_backward__x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end7:
-	.size	gru_gates_backward__x1, .Lfunc_end7-gru_gates_backward__x1
+.Lfunc_end10:
+	.size	gru_gates_backward__x1, .Lfunc_end10-gru_gates_backward__x1
 
-	.set gru_gates_backward__x1.num_vgpr, 17
+	.set gru_gates_backward__x1.num_vgpr, 27
 	.set gru_gates_backward__x1.num_agpr, 0
-	.set gru_gates_backward__x1.numbered_sgpr, 18
+	.set gru_gates_backward__x1.numbered_sgpr, 22
 	.set gru_gates_backward__x1.num_named_barrier, 0
 	.set gru_gates_backward__x1.private_seg_size, 0
 	.set gru_gates_backward__x1.uses_vcc, 1
@@ -2429,73 +3152,1210 @@ gru_gates_backward__x1:
 	.set gru_gates_backward__x1.has_dyn_sized_stack, 0
 	.set gru_gates_backward__x1.has_recursion, 0
 	.set gru_gates_backward__x1.has_indirect_call, 0
+	.globl	gru_gates_backward__plain_x1
+	.p2align	8
+	.type	gru_gates_backward__plain_x1,@function
+gru_gates_backward__plain_x1:
+	s_load_dwordx4 s[12:15], s[0:1], 0x38
+	s_load_dwordx2 s[4:5], s[0:1], 0x48
+	s_ashr_i32 s3, s2, 31
+	s_lshl_b64 s[2:3], s[2:3], 8
+	v_or_b32_e32 v0, s2, v0
+	v_mov_b32_e32 v1, s3
+	s_waitcnt lgkmcnt(0)
+	s_mul_i32 s6, s4, s13
+	s_mul_hi_u32 s7, s4, s12
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s5, s5, s12
+	s_add_i32 s5, s6, s5
+	s_mul_i32 s4, s4, s12
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s4, v0
+	s_mov_b64 s[2:3], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_brev_b32 s16, -2
+	s_mov_b32 s8, 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB11_2
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v3, 0
+	v_lshlrev_b32_e32 v6, 1, v0
+	v_alignbit_b32 v7, v1, v0, 31
+	v_mul_hi_u32 v2, v6, s14
+	v_mad_u64_u32 v[4:5], s[2:3], v7, s14, v[2:3]
+	v_mov_b32_e32 v2, v5
+	v_mov_b32_e32 v5, v3
+	v_mad_u64_u32 v[4:5], s[2:3], v6, s15, v[4:5]
+	v_mov_b32_e32 v4, v5
+	v_mov_b32_e32 v5, v3
+	v_lshl_add_u64 v[2:3], v[2:3], 0, v[4:5]
+	v_mad_u64_u32 v[2:3], s[2:3], v7, s15, v[2:3]
+	v_mul_lo_u32 v6, s13, v2
+	v_mul_lo_u32 v7, s12, v3
+	v_mad_u64_u32 v[4:5], s[2:3], s12, v2, 0
+	v_add3_u32 v5, v5, v7, v6
+	v_sub_co_u32_e32 v4, vcc, v0, v4
+	v_mov_b32_e32 v7, s12
+	s_nop 0
+	v_subb_co_u32_e32 v5, vcc, v1, v5, vcc
+	v_cmp_le_i64_e32 vcc, s[12:13], v[4:5]
+	v_mov_b32_e32 v6, s13
+	s_mul_i32 s9, s12, 3
+	v_cndmask_b32_e32 v7, 0, v7, vcc
+	v_cndmask_b32_e32 v6, 0, v6, vcc
+	v_sub_co_u32_e64 v4, s[2:3], v4, v7
+	v_mov_b32_e32 v7, s8
+	s_nop 0
+	v_subb_co_u32_e64 v5, s[2:3], v5, v6, s[2:3]
+	v_cndmask_b32_e64 v6, 0, 1, vcc
+	s_mul_i32 s2, s13, 3
+	s_mul_hi_u32 s3, s12, 3
+	v_lshl_add_u64 v[2:3], v[6:7], 0, v[2:3]
+	s_add_i32 s8, s3, s2
+	s_load_dwordx4 s[4:7], s[0:1], 0x20
+	s_load_dwordx2 s[18:19], s[0:1], 0x30
+	v_mad_u64_u32 v[4:5], s[2:3], s9, v2, v[4:5]
+	v_mul_lo_u32 v3, s9, v3
+	v_mul_lo_u32 v2, s8, v2
+	v_add3_u32 v5, v2, v5, v3
+	v_lshl_add_u64 v[2:3], v[4:5], 0, s[12:13]
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[6:7], s[4:5], 0, v[2:3]
+	v_lshl_add_u64 v[2:3], s[6:7], 0, v[2:3]
+	v_lshl_add_u64 v[8:9], s[4:5], 0, v[4:5]
+	global_load_dword v10, v[6:7], off
+	global_load_dword v12, v[8:9], off
+	global_load_dword v11, v[2:3], off
+	v_lshl_add_u64 v[8:9], s[6:7], 0, v[4:5]
+	global_load_dword v13, v[8:9], off
+	s_load_dwordx8 s[4:11], s[0:1], 0x0
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	s_lshl_b64 s[0:1], s[12:13], 2
+	v_lshl_add_u64 v[6:7], v[6:7], 0, s[0:1]
+	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[8:9], s[10:11], 0, v[0:1]
+	global_load_dword v8, v[8:9], off
+	s_mov_b32 s2, 0xbbbb989e
+	global_load_dword v9, v[6:7], off
+	global_load_dword v14, v[2:3], off
+	v_lshl_add_u64 v[2:3], s[18:19], 0, v[0:1]
+	global_load_dword v15, v[2:3], off
+	v_mov_b32_e32 v6, 0x3f104104
+	v_mov_b32_e32 v7, 0x4b400001
+	s_mov_b32 s3, 0xbfb8aa3b
+	s_mov_b32 s10, 0xb2a57060
+	s_mov_b32 s12, 0x4038aa3b
+	v_mov_b32_e32 v16, 0xbd563cae
+	s_mov_b32 s11, 0x3f19999a
+	v_lshl_add_u64 v[2:3], s[4:5], 0, v[4:5]
+	v_lshl_add_u64 v[0:1], s[8:9], 0, v[0:1]
+	s_waitcnt vmcnt(5)
+	v_add_f32_e32 v10, v10, v11
+	v_cmp_gt_f32_e32 vcc, 0, v10
+	s_waitcnt vmcnt(4)
+	v_add_f32_e32 v11, v12, v13
+	v_fma_f32 v12, |v10|, s2, v6 clamp
+	v_fmamk_f32 v12, v12, 0x437c0000, v7
+	v_fma_f32 v6, |v11|, s2, v6 clamp
+	v_add_f32_e32 v13, 0xcb40008f, v12
+	v_fmac_f32_e32 v7, 0x437c0000, v6
+	v_fma_f32 v6, |v10|, s3, -v13
+	v_add_f32_e32 v13, 0xcb40008f, v7
+	v_fma_f32 v6, |v10|, s10, v6
+	v_fma_f32 v13, |v11|, s3, -v13
+	v_exp_f32_e32 v17, v6
+	v_fma_f32 v6, |v11|, s10, v13
+	v_exp_f32_e32 v13, v6
+	v_lshlrev_b32_e32 v12, 23, v12
+	v_mul_f32_e32 v12, 0x37800000, v12
+	v_lshlrev_b32_e32 v7, 23, v7
+	v_mul_f32_e32 v18, 0x37800000, v7
+	v_fma_f32 v6, v17, v12, 1.0
+	v_rcp_f32_e32 v19, v6
+	v_fma_f32 v6, v13, v18, 1.0
+	v_rcp_f32_e32 v20, v6
+	v_lshl_add_u64 v[6:7], v[2:3], 0, s[0:1]
+	v_mul_f32_e32 v17, v17, v19
+	v_mul_f32_e32 v12, v12, v17
+	v_mul_f32_e32 v13, v13, v20
+	v_cndmask_b32_e32 v10, v19, v12, vcc
+	v_mul_f32_e32 v12, v18, v13
+	v_cmp_gt_f32_e32 vcc, 0, v11
+	s_waitcnt vmcnt(3)
+	v_mul_f32_e32 v13, v8, v10
+	v_cndmask_b32_e32 v11, v20, v12, vcc
+	s_waitcnt vmcnt(1)
+	v_fmac_f32_e32 v9, v11, v14
+	v_mul_f32_e64 v18, |v9|, s12
+	v_exp_f32_e32 v18, v18
+	v_mul_f32_e32 v20, v9, v9
+	v_fmac_f32_e32 v16, 0x3c80f082, v20
+	v_fmaak_f32 v16, v16, v20, 0x3e085941
+	v_add_f32_e32 v18, 1.0, v18
+	v_rcp_f32_e32 v18, v18
+	v_fmaak_f32 v16, v16, v20, 0xbeaaa9ed
+	v_fma_f32 v16, v16, v20, 0
+	v_cmp_ge_f32_e64 vcc, |v9|, s11
+	v_fma_f32 v18, v18, -2.0, 1.0
+	v_bfi_b32 v18, s16, v18, v9
+	v_fmac_f32_e32 v9, v16, v9
+	v_sub_f32_e32 v12, 1.0, v10
+	v_cndmask_b32_e32 v9, v9, v18, vcc
+	v_mul_f32_e32 v17, v8, v12
+	s_waitcnt vmcnt(0)
+	v_sub_f32_e32 v15, v15, v9
+	v_fma_f32 v9, -v9, v9, 1.0
+	v_mul_f32_e32 v8, v8, v15
+	v_mul_f32_e32 v9, v17, v9
+	v_mul_f32_e32 v8, v10, v8
+	v_mul_f32_e32 v10, v14, v9
+	v_sub_f32_e32 v19, 1.0, v11
+	v_mul_f32_e32 v10, v11, v10
+	v_mul_f32_e32 v10, v19, v10
+	v_mul_f32_e32 v8, v12, v8
+	global_store_dword v[2:3], v10, off
+	global_store_dword v[6:7], v8, off
+	v_lshl_add_u64 v[2:3], v[6:7], 0, s[0:1]
+	global_store_dword v[2:3], v9, off
+	v_lshl_add_u64 v[2:3], s[6:7], 0, v[4:5]
+	global_store_dword v[2:3], v10, off
+	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
+	global_store_dword v[2:3], v8, off
+	v_lshl_add_u64 v[2:3], v[2:3], 0, s[0:1]
+	v_mul_f32_e32 v4, v11, v9
+	global_store_dword v[2:3], v4, off
+	global_store_dword v[0:1], v13, off
+.LBB11_2:
+	s_endpgm
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel gru_gates_backward__plain_x1
+		.amdhsa_group_segment_fixed_size 0
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 80
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 0
+		.amdhsa_next_free_vgpr 21
+		.amdhsa_next_free_sgpr 20
+		.amdhsa_accum_offset 24
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end11:
+	.size	gru_gates_backward__plain_x1, .Lfunc_end11-gru_gates_backward__plain_x1
+
+	.set gru_gates_backward__plain_x1.num_vgpr, 21
+	.set gru_gates_backward__plain_x1.num_agpr, 0
+	.set gru_gates_backward__plain_x1.numbered_sgpr, 20
+	.set gru_gates_backward__plain_x1.num_named_barrier, 0
+	.set gru_gates_backward__plain_x1.private_seg_size, 0
+	.set gru_gates_backward__plain_x1.uses_vcc, 1
+	.set gru_gates_backward__plain_x1.uses_flat_scratch, 0
+	.set gru_gates_backward__plain_x1.has_dyn_sized_stack, 0
+	.set gru_gates_backward__plain_x1.has_recursion, 0
+	.set gru_gates_backward__plain_x1.has_indirect_call, 0
+	.globl	batchnorm_stats__across_x4
+	.p2align	8
+	.type	batchnorm_stats__across_x4,@function
+batchnorm_stats__across_x4:
+	s_mov_b32 s28, s3
+	s_load_dword s3, s[0:1], 0x44
+	s_load_dwordx4 s[24:27], s[0:1], 0x28
+	s_load_dwordx8 s[16:23], s[0:1], 0x8
+	v_and_b32_e32 v42, 0x3ff, v0
+	v_bfe_u32 v44, v0, 10, 10
+	v_mov_b32_e32 v43, 0
+	s_waitcnt lgkmcnt(0)
+	s_and_b32 s33, s3, 0xffff
+	v_mov_b32_e32 v0, s2
+	s_lshr_b32 s30, s3, 16
+	v_mad_i64_i32 v[0:1], s[2:3], s33, v0, v[42:43]
+	s_mul_i32 s2, s22, s21
+	s_mul_hi_u32 s3, s22, s20
+	s_add_i32 s2, s3, s2
+	s_mul_i32 s3, s23, s20
+	v_lshlrev_b64 v[40:41], 2, v[0:1]
+	s_add_i32 s21, s2, s3
+	s_mul_i32 s20, s22, s20
+	v_mov_b32_e32 v0, s27
+	v_cmp_gt_i64_e32 vcc, s[20:21], v[40:41]
+	s_lshl_b32 s4, s30, 3
+	v_mov_b32_e32 v45, v43
+	v_cndmask_b32_e32 v47, 0, v0, vcc
+	v_mov_b32_e32 v0, s26
+	v_cndmask_b32_e32 v46, 0, v0, vcc
+	v_mov_b32_e32 v0, s28
+	v_mov_b32_e32 v2, v43
+	v_mov_b32_e32 v3, v43
+	v_mad_i64_i32 v[48:49], s[2:3], s4, v0, v[44:45]
+	v_mov_b32_e32 v0, v43
+	v_mov_b32_e32 v1, v43
+	v_mov_b64_e32 v[6:7], v[2:3]
+	s_ashr_i32 s29, s28, 31
+	v_cmp_lt_i64_e64 s[2:3], v[48:49], v[46:47]
+	s_mov_b32 s31, 0
+	v_mov_b64_e32 v[4:5], v[0:1]
+	s_and_saveexec_b64 s[22:23], s[2:3]
+	s_cbranch_execnz .LBB12_4
+	s_or_b64 exec, exec, s[22:23]
+	s_cmp_lt_u32 s30, 2
+	v_cmp_eq_u32_e64 s[0:1], 0, v44
+	s_cbranch_scc0 .LBB12_23
+.LBB12_2:
+	s_and_b64 s[0:1], s[0:1], vcc
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execnz .LBB12_37
+.LBB12_3:
+	s_endpgm
+.LBB12_4:
+	s_load_dwordx2 s[0:1], s[0:1], 0x0
+	s_mul_i32 s2, s25, s4
+	s_mul_hi_u32 s3, s24, s4
+	v_mov_b32_e32 v43, 0
+	s_mul_i32 s26, s24, s4
+	s_add_i32 s27, s3, s2
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[50:51], v[40:41], 2, s[0:1]
+	s_lshl_b32 s40, s30, 1
+	s_mul_i32 s41, s30, 3
+	s_lshl_b32 s42, s30, 2
+	s_mul_i32 s43, s30, 5
+	s_mul_i32 s44, s30, 6
+	s_mul_i32 s45, s30, 7
+	s_mov_b64 s[34:35], 0
+	v_mov_b32_e32 v4, 0
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v6, 0
+	v_mov_b32_e32 v7, 0
+	v_mov_b32_e32 v0, 0
+	v_mov_b32_e32 v1, 0
+	v_mov_b32_e32 v2, 0
+	s_mov_b64 s[36:37], 0x7fffffff
+	v_bfrev_b32_e32 v45, -2
+	v_mov_b32_e32 v3, v43
+	s_branch .LBB12_6
+.LBB12_5:
+	s_or_b64 exec, exec, s[38:39]
+	s_waitcnt vmcnt(0)
+	v_pk_add_f32 v[52:53], v[14:15], 0 op_sel_hi:[1,0]
+	v_pk_add_f32 v[54:55], v[12:13], 0 op_sel_hi:[1,0]
+	v_pk_fma_f32 v[14:15], v[14:15], v[14:15], 0 op_sel_hi:[1,1,0]
+	v_pk_fma_f32 v[12:13], v[12:13], v[12:13], 0 op_sel_hi:[1,1,0]
+	v_cndmask_b32_e64 v55, 0, v55, s[0:1]
+	v_cndmask_b32_e64 v54, 0, v54, s[0:1]
+	v_cndmask_b32_e64 v53, 0, v53, s[0:1]
+	v_cndmask_b32_e64 v52, 0, v52, s[0:1]
+	v_cndmask_b32_e64 v13, 0, v13, s[0:1]
+	v_cndmask_b32_e64 v12, 0, v12, s[0:1]
+	v_cndmask_b32_e64 v15, 0, v15, s[0:1]
+	v_cndmask_b32_e64 v14, 0, v14, s[0:1]
+	v_pk_add_f32 v[56:57], v[52:53], v[18:19]
+	v_pk_add_f32 v[58:59], v[54:55], v[16:17]
+	v_pk_fma_f32 v[18:19], v[18:19], v[18:19], v[14:15]
+	v_pk_fma_f32 v[16:17], v[16:17], v[16:17], v[12:13]
+	v_cndmask_b32_e64 v55, v55, v59, s[2:3]
+	v_cndmask_b32_e64 v54, v54, v58, s[2:3]
+	v_cndmask_b32_e64 v53, v53, v57, s[2:3]
+	v_cndmask_b32_e64 v52, v52, v56, s[2:3]
+	v_cndmask_b32_e64 v13, v13, v17, s[2:3]
+	v_cndmask_b32_e64 v12, v12, v16, s[2:3]
+	v_cndmask_b32_e64 v15, v15, v19, s[2:3]
+	v_cndmask_b32_e64 v14, v14, v18, s[2:3]
+	v_pk_add_f32 v[16:17], v[52:53], v[10:11]
+	v_pk_add_f32 v[18:19], v[54:55], v[8:9]
+	v_pk_fma_f32 v[10:11], v[10:11], v[10:11], v[14:15]
+	v_pk_fma_f32 v[8:9], v[8:9], v[8:9], v[12:13]
+	v_cndmask_b32_e64 v19, v55, v19, s[4:5]
+	v_cndmask_b32_e64 v18, v54, v18, s[4:5]
+	v_cndmask_b32_e64 v17, v53, v17, s[4:5]
+	v_cndmask_b32_e64 v16, v52, v16, s[4:5]
+	v_cndmask_b32_e64 v9, v13, v9, s[4:5]
+	v_cndmask_b32_e64 v8, v12, v8, s[4:5]
+	v_cndmask_b32_e64 v11, v15, v11, s[4:5]
+	v_cndmask_b32_e64 v10, v14, v10, s[4:5]
+	v_pk_add_f32 v[12:13], v[16:17], v[26:27]
+	v_pk_add_f32 v[14:15], v[18:19], v[24:25]
+	v_pk_fma_f32 v[26:27], v[26:27], v[26:27], v[10:11]
+	v_pk_fma_f32 v[24:25], v[24:25], v[24:25], v[8:9]
+	v_cndmask_b32_e64 v15, v19, v15, s[6:7]
+	v_cndmask_b32_e64 v14, v18, v14, s[6:7]
+	v_cndmask_b32_e64 v13, v17, v13, s[6:7]
+	v_cndmask_b32_e64 v12, v16, v12, s[6:7]
+	v_cndmask_b32_e64 v9, v9, v25, s[6:7]
+	v_cndmask_b32_e64 v8, v8, v24, s[6:7]
+	v_cndmask_b32_e64 v11, v11, v27, s[6:7]
+	v_cndmask_b32_e64 v10, v10, v26, s[6:7]
+	v_pk_add_f32 v[16:17], v[12:13], v[22:23]
+	v_pk_add_f32 v[18:19], v[14:15], v[20:21]
+	v_pk_fma_f32 v[22:23], v[22:23], v[22:23], v[10:11]
+	v_pk_fma_f32 v[20:21], v[20:21], v[20:21], v[8:9]
+	v_cndmask_b32_e64 v15, v15, v19, s[8:9]
+	v_cndmask_b32_e64 v14, v14, v18, s[8:9]
+	v_cndmask_b32_e64 v13, v13, v17, s[8:9]
+	v_cndmask_b32_e64 v12, v12, v16, s[8:9]
+	v_cndmask_b32_e64 v9, v9, v21, s[8:9]
+	v_cndmask_b32_e64 v8, v8, v20, s[8:9]
+	v_cndmask_b32_e64 v11, v11, v23, s[8:9]
+	v_cndmask_b32_e64 v10, v10, v22, s[8:9]
+	v_pk_add_f32 v[16:17], v[12:13], v[34:35]
+	v_pk_add_f32 v[18:19], v[14:15], v[32:33]
+	v_pk_fma_f32 v[20:21], v[34:35], v[34:35], v[10:11]
+	v_pk_fma_f32 v[22:23], v[32:33], v[32:33], v[8:9]
+	v_cndmask_b32_e64 v15, v15, v19, s[10:11]
+	v_cndmask_b32_e64 v14, v14, v18, s[10:11]
+	v_cndmask_b32_e64 v13, v13, v17, s[10:11]
+	v_cndmask_b32_e64 v12, v12, v16, s[10:11]
+	v_cndmask_b32_e64 v9, v9, v23, s[10:11]
+	v_cndmask_b32_e64 v8, v8, v22, s[10:11]
+	v_cndmask_b32_e64 v11, v11, v21, s[10:11]
+	v_cndmask_b32_e64 v10, v10, v20, s[10:11]
+	v_pk_add_f32 v[16:17], v[12:13], v[30:31]
+	v_pk_add_f32 v[18:19], v[14:15], v[28:29]
+	v_pk_fma_f32 v[20:21], v[30:31], v[30:31], v[10:11]
+	v_pk_fma_f32 v[22:23], v[28:29], v[28:29], v[8:9]
+	v_cndmask_b32_e64 v15, v15, v19, s[12:13]
+	v_cndmask_b32_e64 v14, v14, v18, s[12:13]
+	v_cndmask_b32_e64 v13, v13, v17, s[12:13]
+	v_cndmask_b32_e64 v12, v12, v16, s[12:13]
+	v_cndmask_b32_e64 v9, v9, v23, s[12:13]
+	v_cndmask_b32_e64 v8, v8, v22, s[12:13]
+	v_cndmask_b32_e64 v11, v11, v21, s[12:13]
+	v_cndmask_b32_e64 v10, v10, v20, s[12:13]
+	v_lshl_add_u64 v[48:49], v[48:49], 0, s[26:27]
+	v_pk_add_f32 v[16:17], v[12:13], v[38:39]
+	v_pk_add_f32 v[18:19], v[14:15], v[36:37]
+	v_pk_fma_f32 v[20:21], v[38:39], v[38:39], v[10:11]
+	v_pk_fma_f32 v[22:23], v[36:37], v[36:37], v[8:9]
+	v_cndmask_b32_e64 v15, v15, v19, s[14:15]
+	v_cndmask_b32_e64 v14, v14, v18, s[14:15]
+	v_cndmask_b32_e64 v13, v13, v17, s[14:15]
+	v_cndmask_b32_e64 v12, v12, v16, s[14:15]
+	v_cndmask_b32_e64 v9, v9, v23, s[14:15]
+	v_cndmask_b32_e64 v8, v8, v22, s[14:15]
+	v_cndmask_b32_e64 v11, v11, v21, s[14:15]
+	v_cndmask_b32_e64 v10, v10, v20, s[14:15]
+	v_cmp_ge_i64_e64 s[0:1], v[48:49], v[46:47]
+	v_pk_add_f32 v[6:7], v[6:7], v[12:13]
+	v_pk_add_f32 v[4:5], v[4:5], v[14:15]
+	v_pk_add_f32 v[2:3], v[2:3], v[10:11]
+	s_or_b64 s[34:35], s[0:1], s[34:35]
+	v_pk_add_f32 v[0:1], v[0:1], v[8:9]
+	s_andn2_b64 exec, exec, s[34:35]
+	s_cbranch_execz .LBB12_22
+.LBB12_6:
+	v_mov_b64_e32 v[10:11], v[48:49]
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v12, v43
+	v_mov_b64_e32 v[8:9], v[10:11]
+	v_sub_co_u32_e64 v10, s[0:1], v46, v10
+	v_mov_b32_e32 v13, v43
+	s_nop 0
+	v_subb_co_u32_e64 v11, s[0:1], v47, v11, s[0:1]
+	v_cmp_gt_i64_e64 s[0:1], s[36:37], v[10:11]
+	v_mov_b32_e32 v14, v43
+	v_mov_b32_e32 v15, v43
+	v_cndmask_b32_e64 v36, v45, v10, s[0:1]
+	;;#ASMSTART
+	;;#ASMEND
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e64 s[0:1], 0, v36
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB12_8
+	v_mul_lo_u32 v12, s21, v8
+	v_mul_lo_u32 v13, s20, v9
+	v_mad_u64_u32 v[10:11], s[4:5], s20, v8, 0
+	v_add3_u32 v11, v11, v13, v12
+	v_lshl_add_u64 v[10:11], v[10:11], 2, v[50:51]
+	global_load_dwordx4 v[12:15], v[10:11], off
+.LBB12_8:
+	s_or_b64 exec, exec, s[2:3]
+	v_lshl_add_u64 v[10:11], v[8:9], 0, s[30:31]
+	v_mov_b32_e32 v8, 0
+	v_cmp_lt_i32_e64 s[2:3], s30, v36
+	v_mov_b32_e32 v16, 0
+	v_mov_b32_e32 v17, 0
+	v_mov_b32_e32 v18, 0
+	v_mov_b32_e32 v19, v8
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB12_10
+	v_mul_lo_u32 v9, s21, v10
+	v_mul_lo_u32 v18, s20, v11
+	v_mad_u64_u32 v[16:17], s[6:7], s20, v10, 0
+	v_add3_u32 v17, v17, v18, v9
+	v_lshl_add_u64 v[16:17], v[16:17], 2, v[50:51]
+	global_load_dwordx4 v[16:19], v[16:17], off
+.LBB12_10:
+	s_or_b64 exec, exec, s[4:5]
+	v_lshl_add_u64 v[20:21], v[10:11], 0, s[30:31]
+	v_cmp_lt_i32_e64 s[4:5], s40, v36
+	v_mov_b32_e32 v9, v8
+	v_mov_b32_e32 v10, v8
+	v_mov_b32_e32 v11, v8
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	s_cbranch_execz .LBB12_12
+	v_mul_lo_u32 v10, s21, v20
+	v_mul_lo_u32 v11, s20, v21
+	v_mad_u64_u32 v[8:9], s[8:9], s20, v20, 0
+	v_add3_u32 v9, v9, v11, v10
+	v_lshl_add_u64 v[8:9], v[8:9], 2, v[50:51]
+	global_load_dwordx4 v[8:11], v[8:9], off
+.LBB12_12:
+	s_or_b64 exec, exec, s[6:7]
+	v_lshl_add_u64 v[22:23], v[20:21], 0, s[30:31]
+	v_mov_b32_e32 v20, 0
+	v_cmp_lt_i32_e64 s[6:7], s41, v36
+	v_mov_b32_e32 v24, 0
+	v_mov_b32_e32 v25, 0
+	v_mov_b32_e32 v26, 0
+	v_mov_b32_e32 v27, v20
+	s_and_saveexec_b64 s[8:9], s[6:7]
+	s_cbranch_execz .LBB12_14
+	v_mul_lo_u32 v21, s21, v22
+	v_mul_lo_u32 v26, s20, v23
+	v_mad_u64_u32 v[24:25], s[10:11], s20, v22, 0
+	v_add3_u32 v25, v25, v26, v21
+	v_lshl_add_u64 v[24:25], v[24:25], 2, v[50:51]
+	global_load_dwordx4 v[24:27], v[24:25], off
+.LBB12_14:
+	s_or_b64 exec, exec, s[8:9]
+	v_lshl_add_u64 v[28:29], v[22:23], 0, s[30:31]
+	v_cmp_lt_i32_e64 s[8:9], s42, v36
+	v_mov_b32_e32 v21, v20
+	v_mov_b32_e32 v22, v20
+	v_mov_b32_e32 v23, v20
+	s_and_saveexec_b64 s[10:11], s[8:9]
+	s_cbranch_execz .LBB12_16
+	v_mul_lo_u32 v22, s21, v28
+	v_mul_lo_u32 v23, s20, v29
+	v_mad_u64_u32 v[20:21], s[12:13], s20, v28, 0
+	v_add3_u32 v21, v21, v23, v22
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[50:51]
+	global_load_dwordx4 v[20:23], v[20:21], off
+.LBB12_16:
+	s_or_b64 exec, exec, s[10:11]
+	v_lshl_add_u64 v[30:31], v[28:29], 0, s[30:31]
+	v_mov_b32_e32 v28, 0
+	v_cmp_lt_i32_e64 s[10:11], s43, v36
+	v_mov_b32_e32 v32, 0
+	v_mov_b32_e32 v33, 0
+	v_mov_b32_e32 v34, 0
+	v_mov_b32_e32 v35, v28
+	s_and_saveexec_b64 s[12:13], s[10:11]
+	s_cbranch_execz .LBB12_18
+	v_mul_lo_u32 v29, s21, v30
+	v_mul_lo_u32 v34, s20, v31
+	v_mad_u64_u32 v[32:33], s[14:15], s20, v30, 0
+	v_add3_u32 v33, v33, v34, v29
+	v_lshl_add_u64 v[32:33], v[32:33], 2, v[50:51]
+	global_load_dwordx4 v[32:35], v[32:33], off
+.LBB12_18:
+	s_or_b64 exec, exec, s[12:13]
+	v_lshl_add_u64 v[52:53], v[30:31], 0, s[30:31]
+	v_cmp_lt_i32_e64 s[12:13], s44, v36
+	v_mov_b32_e32 v29, v28
+	v_mov_b32_e32 v30, v28
+	v_mov_b32_e32 v31, v28
+	s_and_saveexec_b64 s[14:15], s[12:13]
+	s_cbranch_execz .LBB12_20
+	v_mul_lo_u32 v30, s21, v52
+	v_mul_lo_u32 v31, s20, v53
+	v_mad_u64_u32 v[28:29], s[38:39], s20, v52, 0
+	v_add3_u32 v29, v29, v31, v30
+	v_lshl_add_u64 v[28:29], v[28:29], 2, v[50:51]
+	global_load_dwordx4 v[28:31], v[28:29], off
+.LBB12_20:
+	s_or_b64 exec, exec, s[14:15]
+	v_cmp_lt_i32_e64 s[14:15], s45, v36
+	v_mov_b32_e32 v36, 0
+	v_mov_b32_e32 v37, 0
+	v_mov_b32_e32 v38, 0
+	v_mov_b32_e32 v39, 0
+	s_and_saveexec_b64 s[38:39], s[14:15]
+	s_cbranch_execz .LBB12_5
+	v_lshl_add_u64 v[36:37], v[52:53], 0, s[30:31]
+	v_mul_lo_u32 v38, s21, v36
+	v_mul_lo_u32 v39, s20, v37
+	v_mad_u64_u32 v[36:37], s[46:47], s20, v36, 0
+	v_add3_u32 v37, v37, v39, v38
+	v_lshl_add_u64 v[36:37], v[36:37], 2, v[50:51]
+	global_load_dwordx4 v[36:39], v[36:37], off
+	s_branch .LBB12_5
+.LBB12_22:
+	s_or_b64 exec, exec, s[34:35]
+	s_or_b64 exec, exec, s[22:23]
+	s_cmp_lt_u32 s30, 2
+	v_cmp_eq_u32_e64 s[0:1], 0, v44
+	s_cbranch_scc1 .LBB12_2
+.LBB12_23:
+	s_cmp_gt_u32 s33, 1
+	s_cbranch_scc0 .LBB12_38
+	s_cmp_gt_u32 s33, 2
+	s_cbranch_scc0 .LBB12_39
+.LBB12_25:
+	s_cmp_gt_u32 s33, 4
+	s_cbranch_scc0 .LBB12_40
+.LBB12_26:
+	s_cmp_gt_u32 s33, 8
+	s_cbranch_scc0 .LBB12_41
+.LBB12_27:
+	s_cmp_gt_u32 s33, 16
+	s_cbranch_scc0 .LBB12_42
+.LBB12_28:
+	s_cmp_gt_u32 s33, 32
+	s_cbranch_scc1 .LBB12_30
+.LBB12_29:
+	v_mbcnt_lo_u32_b32 v8, -1, 0
+	v_mbcnt_hi_u32_b32 v8, -1, v8
+	v_lshlrev_b32_e32 v8, 2, v8
+	v_xor_b32_e32 v13, 0x80, v8
+	ds_bpermute_b32 v8, v13, v4
+	ds_bpermute_b32 v9, v13, v5
+	ds_bpermute_b32 v10, v13, v6
+	ds_bpermute_b32 v11, v13, v7
+	ds_bpermute_b32 v12, v13, v0
+	ds_bpermute_b32 v14, v13, v2
+	ds_bpermute_b32 v15, v13, v3
+	ds_bpermute_b32 v13, v13, v1
+	s_waitcnt lgkmcnt(4)
+	v_pk_add_f32 v[6:7], v[6:7], v[10:11]
+	v_pk_add_f32 v[4:5], v[4:5], v[8:9]
+	s_waitcnt lgkmcnt(1)
+	v_pk_add_f32 v[2:3], v[2:3], v[14:15]
+	s_waitcnt lgkmcnt(0)
+	v_pk_add_f32 v[0:1], v[0:1], v[12:13]
+.LBB12_30:
+	v_mad_u32_u24 v8, v44, s33, v42
+	v_and_b32_e32 v9, 63, v8
+	v_cmp_gt_u32_e64 s[2:3], s33, v9
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB12_32
+	v_lshrrev_b32_e32 v8, 1, v8
+	v_and_b32_e32 v8, 0x3ffffe0, v8
+	v_add_lshl_u32 v8, v8, v42, 4
+	ds_write_b128 v8, v[4:7]
+	ds_write_b128 v8, v[0:3] offset:2048
+.LBB12_32:
+	s_or_b64 exec, exec, s[4:5]
+	s_waitcnt lgkmcnt(0)
+	s_barrier
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB12_36
+	v_lshlrev_b32_e32 v0, 4, v42
+	ds_read_b128 v[4:7], v0
+	ds_read_b128 v[0:3], v0 offset:2048
+	s_mul_i32 s4, s30, s33
+	s_ashr_i32 s4, s4, 6
+	s_cmp_lt_i32 s4, 2
+	s_cbranch_scc1 .LBB12_36
+	s_movk_i32 s5, 0x200
+	s_add_i32 s4, s4, -1
+	v_lshl_add_u32 v8, v42, 4, s5
+.LBB12_35:
+	ds_read_b128 v[10:13], v8
+	ds_read_b128 v[14:17], v8 offset:2048
+	s_add_i32 s4, s4, -1
+	v_add_u32_e32 v8, 0x200, v8
+	s_cmp_lg_u32 s4, 0
+	s_waitcnt lgkmcnt(1)
+	v_pk_add_f32 v[6:7], v[6:7], v[12:13]
+	v_pk_add_f32 v[4:5], v[4:5], v[10:11]
+	s_waitcnt lgkmcnt(0)
+	v_pk_add_f32 v[2:3], v[2:3], v[16:17]
+	v_pk_add_f32 v[0:1], v[0:1], v[14:15]
+	s_cbranch_scc1 .LBB12_35
+.LBB12_36:
+	s_or_b64 exec, exec, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB12_3
+.LBB12_37:
+	v_mov_b64_e32 v[8:9], s[28:29]
+	v_mad_u64_u32 v[8:9], s[0:1], v40, s24, v[8:9]
+	v_mul_lo_u32 v10, v40, s25
+	v_mul_lo_u32 v11, v41, s24
+	v_add3_u32 v9, v11, v9, v10
+	v_lshlrev_b64 v[8:9], 2, v[8:9]
+	v_lshl_add_u64 v[10:11], s[16:17], 0, v[8:9]
+	s_lshl_b64 s[0:1], s[24:25], 2
+	s_waitcnt lgkmcnt(1)
+	global_store_dword v[10:11], v4, off
+	v_lshl_add_u64 v[10:11], v[10:11], 0, s[0:1]
+	global_store_dword v[10:11], v5, off
+	v_lshl_add_u64 v[4:5], v[10:11], 0, s[0:1]
+	global_store_dword v[4:5], v6, off
+	v_lshl_add_u64 v[4:5], v[4:5], 0, s[0:1]
+	global_store_dword v[4:5], v7, off
+	v_lshl_add_u64 v[4:5], s[18:19], 0, v[8:9]
+	s_waitcnt lgkmcnt(0)
+	global_store_dword v[4:5], v0, off
+	v_lshl_add_u64 v[4:5], v[4:5], 0, s[0:1]
+	global_store_dword v[4:5], v1, off
+	v_lshl_add_u64 v[0:1], v[4:5], 0, s[0:1]
+	global_store_dword v[0:1], v2, off
+	v_lshl_add_u64 v[0:1], v[0:1], 0, s[0:1]
+	global_store_dword v[0:1], v3, off
+	s_endpgm
+.LBB12_38:
+	v_mov_b32_dpp v8, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v9, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v10, v6 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v11, v7 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v12, v0 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v13, v1 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v14, v2 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v15, v3 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_pk_add_f32 v[6:7], v[6:7], v[10:11]
+	v_pk_add_f32 v[4:5], v[4:5], v[8:9]
+	v_pk_add_f32 v[2:3], v[2:3], v[14:15]
+	v_pk_add_f32 v[0:1], v[0:1], v[12:13]
+	s_cmp_gt_u32 s33, 2
+	s_cbranch_scc1 .LBB12_25
+.LBB12_39:
+	v_mov_b32_dpp v8, v4 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v9, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v10, v6 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v11, v7 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v12, v0 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v13, v1 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v14, v2 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v15, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_pk_add_f32 v[6:7], v[6:7], v[10:11]
+	v_pk_add_f32 v[4:5], v[4:5], v[8:9]
+	v_pk_add_f32 v[2:3], v[2:3], v[14:15]
+	v_pk_add_f32 v[0:1], v[0:1], v[12:13]
+	s_cmp_gt_u32 s33, 4
+	s_cbranch_scc1 .LBB12_26
+.LBB12_40:
+	ds_swizzle_b32 v8, v4 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v9, v5 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v10, v6 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v11, v7 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v12, v0 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v14, v2 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v15, v3 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v13, v1 offset:swizzle(SWAP,4)
+	s_waitcnt lgkmcnt(4)
+	v_pk_add_f32 v[6:7], v[6:7], v[10:11]
+	v_pk_add_f32 v[4:5], v[4:5], v[8:9]
+	s_waitcnt lgkmcnt(1)
+	v_pk_add_f32 v[2:3], v[2:3], v[14:15]
+	s_waitcnt lgkmcnt(0)
+	v_pk_add_f32 v[0:1], v[0:1], v[12:13]
+	s_cmp_gt_u32 s33, 8
+	s_cbranch_scc1 .LBB12_27
+.LBB12_41:
+	ds_swizzle_b32 v8, v4 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v9, v5 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v10, v6 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v11, v7 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v12, v0 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v14, v2 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v15, v3 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v13, v1 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(4)
+	v_pk_add_f32 v[6:7], v[6:7], v[10:11]
+	v_pk_add_f32 v[4:5], v[4:5], v[8:9]
+	s_waitcnt lgkmcnt(1)
+	v_pk_add_f32 v[2:3], v[2:3], v[14:15]
+	s_waitcnt lgkmcnt(0)
+	v_pk_add_f32 v[0:1], v[0:1], v[12:13]
+	s_cmp_gt_u32 s33, 16
+	s_cbranch_scc1 .LBB12_28
+.LBB12_42:
+	ds_swizzle_b32 v8, v4 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v9, v5 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v10, v6 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v11, v7 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v12, v0 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v14, v2 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v15, v3 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v13, v1 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(4)
+	v_pk_add_f32 v[6:7], v[6:7], v[10:11]
+	v_pk_add_f32 v[4:5], v[4:5], v[8:9]
+	s_waitcnt lgkmcnt(1)
+	v_pk_add_f32 v[2:3], v[2:3], v[14:15]
+	s_waitcnt lgkmcnt(0)
+	v_pk_add_f32 v[0:1], v[0:1], v[12:13]
+	s_cmp_gt_u32 s33, 32
+	s_cbranch_scc0 .LBB12_29
+	s_branch .LBB12_30
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel batchnorm_stats__across_x4
+		.amdhsa_group_segment_fixed_size 4096
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 312
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 1
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 1
+		.amdhsa_next_free_vgpr 60
+		.amdhsa_next_free_sgpr 48
+		.amdhsa_accum_offset 60
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end12:
+	.size	batchnorm_stats__across_x4, .Lfunc_end12-batchnorm_stats__across_x4
+
+	.set batchnorm_stats__across_x4.num_vgpr, 60
+	.set batchnorm_stats__across_x4.num_agpr, 0
+	.set batchnorm_stats__across_x4.numbered_sgpr, 48
+	.set batchnorm_stats__across_x4.num_named_barrier, 0
+	.set batchnorm_stats__across_x4.private_seg_size, 0
+	.set batchnorm_stats__across_x4.uses_vcc, 1
+	.set batchnorm_stats__across_x4.uses_flat_scratch, 0
+	.set batchnorm_stats__across_x4.has_dyn_sized_stack, 0
+	.set batchnorm_stats__across_x4.has_recursion, 0
+	.set batchnorm_stats__across_x4.has_indirect_call, 0
+	.globl	batchnorm_stats__across_combine
+	.p2align	8
+	.type	batchnorm_stats__across_combine,@function
+batchnorm_stats__across_combine:
+	s_load_dword s20, s[0:1], 0x4c
+	s_load_dwordx2 s[4:5], s[0:1], 0x30
+	v_mov_b32_e32 v3, 0
+	v_and_b32_e32 v2, 0x3ff, v0
+	v_bfe_u32 v4, v0, 10, 10
+	s_waitcnt lgkmcnt(0)
+	s_lshr_b32 s3, s20, 16
+	v_mov_b32_e32 v5, v3
+	v_mov_b32_e32 v0, s2
+	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
+	v_cmp_gt_i64_e64 s[2:3], s[4:5], v[0:1]
+	v_mov_b32_e32 v10, 0
+	v_mov_b32_e32 v5, 0
+	s_and_saveexec_b64 s[8:9], s[2:3]
+	s_cbranch_execnz .LBB13_8
+	s_or_b64 exec, exec, s[8:9]
+	s_and_b32 s6, 0xffff, s20
+	s_cmp_lt_u32 s6, 2
+	s_cbranch_scc0 .LBB13_13
+.LBB13_2:
+	s_cmp_lt_u32 s6, 3
+	s_cbranch_scc0 .LBB13_14
+.LBB13_3:
+	s_cmp_lt_u32 s6, 5
+	s_cbranch_scc0 .LBB13_15
+.LBB13_4:
+	s_cmp_lt_u32 s6, 9
+	s_cbranch_scc0 .LBB13_16
+.LBB13_5:
+	s_cmp_lt_u32 s6, 17
+	s_cbranch_scc0 .LBB13_17
+.LBB13_6:
+	s_cmp_lt_u32 s6, 33
+	s_cbranch_scc0 .LBB13_18
+.LBB13_7:
+	s_cmpk_lt_u32 s6, 0x41
+	s_cbranch_scc0 .LBB13_19
+	s_branch .LBB13_27
+.LBB13_8:
+	s_load_dwordx4 s[4:7], s[0:1], 0x20
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v10, 0
+	s_waitcnt lgkmcnt(0)
+	s_mul_i32 s5, s6, s5
+	s_mul_hi_u32 s10, s6, s4
+	s_mul_i32 s7, s7, s4
+	s_mul_i32 s12, s6, s4
+	s_add_i32 s4, s10, s5
+	s_add_i32 s13, s4, s7
+	v_cmp_gt_i64_e32 vcc, s[12:13], v[2:3]
+	s_and_saveexec_b64 s[10:11], vcc
+	s_cbranch_execz .LBB13_12
+	s_load_dwordx4 s[4:7], s[0:1], 0x10
+	v_mad_u64_u32 v[6:7], s[16:17], v0, s12, v[2:3]
+	v_mul_lo_u32 v5, v0, s13
+	v_mul_lo_u32 v8, v1, s12
+	s_and_b32 s14, s20, 0xffff
+	s_mov_b32 s15, 0
+	v_add3_u32 v7, v8, v7, v5
+	v_lshlrev_b64 v[6:7], 2, v[6:7]
+	s_lshl_b32 s16, s14, 2
+	s_mov_b32 s17, s15
+	s_mov_b64 s[18:19], 0
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v10, 0
+	v_mov_b64_e32 v[8:9], v[2:3]
+.LBB13_10:
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[12:13], s[4:5], 0, v[6:7]
+	v_lshl_add_u64 v[14:15], s[6:7], 0, v[6:7]
+	global_load_dword v3, v[12:13], off
+	global_load_dword v11, v[14:15], off
+	v_lshl_add_u64 v[8:9], v[8:9], 0, s[14:15]
+	v_cmp_le_i64_e32 vcc, s[12:13], v[8:9]
+	v_lshl_add_u64 v[6:7], v[6:7], 0, s[16:17]
+	s_or_b64 s[18:19], vcc, s[18:19]
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v10, v10, v3
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v5, v5, v11
+	s_andn2_b64 exec, exec, s[18:19]
+	s_cbranch_execnz .LBB13_10
+	s_or_b64 exec, exec, s[18:19]
+.LBB13_12:
+	s_or_b64 exec, exec, s[10:11]
+	s_or_b64 exec, exec, s[8:9]
+	s_and_b32 s6, 0xffff, s20
+	s_cmp_lt_u32 s6, 2
+	s_cbranch_scc1 .LBB13_2
+.LBB13_13:
+	v_add_f32_dpp v10, v10, v10 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cmp_lt_u32 s6, 3
+	s_cbranch_scc1 .LBB13_3
+.LBB13_14:
+	v_add_f32_dpp v10, v10, v10 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cmp_lt_u32 s6, 5
+	s_cbranch_scc1 .LBB13_4
+.LBB13_15:
+	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,4)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v10, v10, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s6, 9
+	s_cbranch_scc1 .LBB13_5
+.LBB13_16:
+	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v10, v10, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s6, 17
+	s_cbranch_scc1 .LBB13_6
+.LBB13_17:
+	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v10, v10, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s6, 33
+	s_cbranch_scc1 .LBB13_7
+.LBB13_18:
+	v_mbcnt_lo_u32_b32 v3, -1, 0
+	v_mbcnt_hi_u32_b32 v3, -1, v3
+	v_lshlrev_b32_e32 v3, 2, v3
+	v_xor_b32_e32 v3, 0x80, v3
+	ds_bpermute_b32 v6, v3, v10
+	ds_bpermute_b32 v3, v3, v5
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v10, v10, v6
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v3
+	s_cmpk_lt_u32 s6, 0x41
+	s_cbranch_scc1 .LBB13_27
+.LBB13_19:
+	v_and_b32_e32 v6, 63, v2
+	s_lshr_b32 s7, s6, 6
+	v_cmp_eq_u32_e32 vcc, 0, v6
+	v_mul_u32_u24_e32 v3, s7, v4
+	s_and_saveexec_b64 s[4:5], vcc
+	v_lshrrev_b32_e32 v4, 6, v2
+	v_add_lshl_u32 v4, v3, v4, 2
+	ds_write2_b32 v4, v10, v5 offset1:16
+	s_or_b64 exec, exec, s[4:5]
+	s_cmpk_gt_u32 s6, 0x23f
+	v_and_b32_e32 v4, 7, v2
+	s_cselect_b64 vcc, -1, 0
+	v_cndmask_b32_e32 v6, v4, v6, vcc
+	v_cmp_gt_u32_e64 s[4:5], s7, v6
+	v_mov_b32_e32 v4, 0
+	v_mov_b32_e32 v5, 0
+	s_waitcnt lgkmcnt(0)
+	s_barrier
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	v_add_lshl_u32 v3, v3, v6, 2
+	ds_read2_b32 v[4:5], v3 offset1:16
+	s_or_b64 exec, exec, s[6:7]
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_dpp v3, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e64 v7, 0, 1, vcc
+	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	ds_swizzle_b32 v4, v3 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[4:5], 1, v7
+	s_andn2_b64 vcc, exec, vcc
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v10, v3, v4
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v6
+	s_cbranch_vccz .LBB13_30
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccz .LBB13_31
+.LBB13_25:
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccnz .LBB13_27
+.LBB13_26:
+	v_mbcnt_lo_u32_b32 v3, -1, 0
+	v_mbcnt_hi_u32_b32 v3, -1, v3
+	v_lshlrev_b32_e32 v3, 2, v3
+	v_xor_b32_e32 v3, 0x80, v3
+	ds_bpermute_b32 v4, v3, v10
+	ds_bpermute_b32 v3, v3, v5
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v10, v10, v4
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v3
+.LBB13_27:
+	v_cmp_eq_u32_e32 vcc, 0, v2
+	s_and_b64 s[2:3], vcc, s[2:3]
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB13_29
+	s_load_dwordx4 s[0:3], s[0:1], 0x0
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[2:3], s[2:3], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[0:1], 0, v[0:1]
+	global_store_dword v[0:1], v10, off
+	global_store_dword v[2:3], v5, off
+.LBB13_29:
+	s_endpgm
+.LBB13_30:
+	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v10, v10, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v4
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccnz .LBB13_25
+.LBB13_31:
+	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v10, v10, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v4
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccz .LBB13_26
+	s_branch .LBB13_27
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel batchnorm_stats__across_combine
+		.amdhsa_group_segment_fixed_size 128
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 320
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 1
+		.amdhsa_next_free_vgpr 16
+		.amdhsa_next_free_sgpr 21
+		.amdhsa_accum_offset 16
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end13:
+	.size	batchnorm_stats__across_combine, .Lfunc_end13-batchnorm_stats__across_combine
+
+	.set batchnorm_stats__across_combine.num_vgpr, 16
+	.set batchnorm_stats__across_combine.num_agpr, 0
+	.set batchnorm_stats__across_combine.numbered_sgpr, 21
+	.set batchnorm_stats__across_combine.num_named_barrier, 0
+	.set batchnorm_stats__across_combine.private_seg_size, 0
+	.set batchnorm_stats__across_combine.uses_vcc, 1
+	.set batchnorm_stats__across_combine.uses_flat_scratch, 0
+	.set batchnorm_stats__across_combine.has_dyn_sized_stack, 0
+	.set batchnorm_stats__across_combine.has_recursion, 0
+	.set batchnorm_stats__across_combine.has_indirect_call, 0
 	.globl	batchnorm_stats__part0_x4
 	.p2align	8
 	.type	batchnorm_stats__part0_x4,@function
 batchnorm_stats__part0_x4:
-	s_mov_b32 s10, s3
+	s_mov_b32 s18, s3
 	s_load_dword s3, s[0:1], 0x4c
-	s_load_dwordx8 s[12:19], s[0:1], 0x8
-	s_load_dwordx4 s[20:23], s[0:1], 0x28
+	s_load_dwordx8 s[20:27], s[0:1], 0x8
+	s_load_dwordx4 s[28:31], s[0:1], 0x28
 	s_load_dwordx2 s[4:5], s[0:1], 0x38
-	v_mov_b32_e32 v23, 0
-	v_bfe_u32 v20, v0, 10, 10
+	v_bfe_u32 v36, v0, 10, 10
 	s_waitcnt lgkmcnt(0)
 	s_lshr_b32 s6, s3, 16
-	v_mov_b32_e32 v21, v23
+	v_mov_b32_e32 v37, 0
 	v_mov_b32_e32 v1, s2
 	s_and_b32 s33, s3, 0xffff
-	v_mad_i64_i32 v[18:19], s[2:3], s6, v1, v[20:21]
-	s_mul_i32 s2, s4, s17
-	s_mul_hi_u32 s3, s4, s16
+	v_mad_i64_i32 v[34:35], s[2:3], s6, v1, v[36:37]
+	s_mul_i32 s2, s4, s25
+	s_mul_hi_u32 s3, s4, s24
 	s_add_i32 s2, s3, s2
-	s_mul_i32 s3, s5, s16
+	s_mul_i32 s3, s5, s24
 	s_add_i32 s2, s2, s3
-	s_mul_i32 s3, s4, s16
+	s_mul_i32 s3, s4, s24
 	v_mov_b32_e32 v1, s2
-	v_cmp_gt_i64_e32 vcc, s[20:21], v[18:19]
-	v_and_b32_e32 v21, 63, v0
-	v_lshlrev_b32_e32 v2, 2, v21
-	v_cndmask_b32_e32 v25, 0, v1, vcc
+	v_cmp_gt_i64_e64 s[16:17], s[28:29], v[34:35]
+	v_bfe_u32 v44, v0, 6, 4
+	s_lshl_b32 s2, s33, 5
+	v_cndmask_b32_e64 v39, 0, v1, s[16:17]
 	v_mov_b32_e32 v1, s3
-	v_cndmask_b32_e32 v24, 0, v1, vcc
-	v_bfe_u32 v1, v0, 6, 4
-	s_lshl_b32 s4, s33, 4
-	v_lshl_or_b32 v22, v1, 10, v2
-	v_mov_b32_e32 v2, s10
-	v_mad_i64_i32 v[26:27], s[2:3], s4, v2, v[22:23]
-	s_mov_b32 s42, 0
-	s_ashr_i32 s11, s10, 31
-	v_cmp_lt_i64_e64 s[2:3], v[26:27], v[24:25]
-	v_mov_b32_e32 v33, 0
-	v_mov_b32_e32 v32, 0
-	s_and_saveexec_b64 s[24:25], s[2:3]
-	s_cbranch_execz .LBB8_12
-	s_load_dwordx2 s[26:27], s[0:1], 0x0
-	s_mul_i32 s0, s23, s4
-	s_mul_hi_u32 s1, s22, s4
-	s_add_i32 s29, s1, s0
-	s_mul_i32 s28, s22, s4
-	s_mov_b64 s[30:31], 0
-	v_mov_b32_e32 v32, 0
-	s_mov_b64 s[34:35], 0x100
-	s_mov_b64 s[36:37], 0x200
-	s_mov_b64 s[38:39], 0x300
-	v_mov_b32_e32 v33, 0
-	s_branch .LBB8_3
-.LBB8_2:
-	s_or_b64 exec, exec, s[40:41]
+	v_cndmask_b32_e64 v38, 0, v1, s[16:17]
+	v_and_b32_e32 v1, 63, v0
+	v_lshlrev_b32_e32 v2, 2, v1
+	v_lshl_or_b32 v2, v44, 11, v2
+	v_mov_b32_e32 v3, v37
+	v_mov_b32_e32 v4, s18
+	v_mad_i64_i32 v[40:41], s[4:5], s2, v4, v[2:3]
+	s_ashr_i32 s19, s18, 31
+	v_cmp_lt_i64_e32 vcc, v[40:41], v[38:39]
+	v_mov_b32_e32 v46, 0
+	v_mov_b32_e32 v45, 0
+	s_and_saveexec_b64 s[34:35], vcc
+	s_cbranch_execz .LBB14_20
+	s_mul_i32 s3, s31, s2
+	s_mul_hi_u32 s4, s30, s2
+	s_add_i32 s37, s4, s3
+	s_mul_i32 s36, s30, s2
+	s_lshr_b64 s[2:3], s[24:25], 2
+	s_load_dwordx2 s[0:1], s[0:1], 0x0
+	s_add_i32 s3, s2, -1
+	s_flbit_i32_b32 s3, s3
+	s_min_u32 s3, s3, 32
+	s_ashr_i64 s[4:5], s[26:27], s3
+	s_sub_i32 s2, 0, s2
+	s_add_i32 s56, s4, 1
+	s_sub_i32 s57, 32, s3
+	v_mov_b32_e32 v47, s2
+	s_mov_b64 s[26:27], 0
+	v_mov_b32_e32 v45, 0
+	s_mov_b64 s[38:39], 0x7fffffff
+	v_bfrev_b32_e32 v48, -2
+	s_movk_i32 s58, 0x103
+	s_mov_b64 s[40:41], 0x100
+	s_movk_i32 s59, 0x203
+	s_mov_b64 s[42:43], 0x200
+	s_movk_i32 s60, 0x303
+	s_mov_b64 s[44:45], 0x300
+	s_movk_i32 s61, 0x403
+	s_mov_b64 s[46:47], 0x400
+	s_movk_i32 s62, 0x503
+	s_mov_b64 s[48:49], 0x500
+	s_movk_i32 s63, 0x603
+	s_mov_b64 s[50:51], 0x600
+	s_movk_i32 s64, 0x703
+	s_mov_b64 s[52:53], 0x700
+	v_mov_b32_e32 v46, 0
+	;;#ASMSTART
+	;;#ASMEND
+	s_branch .LBB14_3
+.LBB14_2:
+	s_or_b64 exec, exec, s[54:55]
 	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v22, 0, v6
+	v_add_f32_e32 v42, 0, v6
 	v_fma_f32 v6, v6, v6, 0
-	v_add_f32_e32 v22, v7, v22
+	v_add_f32_e32 v42, v7, v42
 	v_fmac_f32_e32 v6, v7, v7
-	v_add_f32_e32 v7, v8, v22
+	v_add_f32_e32 v7, v8, v42
 	v_fmac_f32_e32 v6, v8, v8
 	v_add_f32_e32 v7, v9, v7
 	v_fmac_f32_e32 v6, v9, v9
-	v_cndmask_b32_e64 v7, 0, v7, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_cndmask_b32_e32 v7, 0, v7, vcc
+	v_cndmask_b32_e32 v6, 0, v6, vcc
 	v_add_f32_e32 v8, v7, v2
 	v_fma_f32 v2, v2, v2, v6
 	v_add_f32_e32 v8, v3, v8
@@ -2522,235 +4382,301 @@ batchnorm_stats__part0_x4:
 	v_fmac_f32_e32 v5, v11, v11
 	v_add_f32_e32 v4, v12, v4
 	v_fmac_f32_e32 v5, v12, v12
-	v_lshl_add_u64 v[26:27], v[26:27], 0, s[28:29]
 	v_add_f32_e32 v4, v13, v4
 	v_fmac_f32_e32 v5, v13, v13
 	v_cndmask_b32_e64 v3, v3, v4, s[6:7]
 	v_cndmask_b32_e64 v2, v2, v5, s[6:7]
-	v_cmp_ge_i64_e64 s[0:1], v[26:27], v[24:25]
-	v_add_f32_e32 v32, v32, v3
-	s_or_b64 s[30:31], s[0:1], s[30:31]
-	v_add_f32_e32 v33, v33, v2
-	s_andn2_b64 exec, exec, s[30:31]
-	s_cbranch_execz .LBB8_11
-.LBB8_3:
-	v_mov_b64_e32 v[28:29], v[26:27]
-	v_mov_b32_e32 v2, 0
+	v_add_f32_e32 v4, v3, v22
+	v_fma_f32 v5, v22, v22, v2
+	v_add_f32_e32 v4, v23, v4
+	v_fmac_f32_e32 v5, v23, v23
+	v_add_f32_e32 v4, v24, v4
+	v_fmac_f32_e32 v5, v24, v24
+	v_add_f32_e32 v4, v25, v4
+	v_fmac_f32_e32 v5, v25, v25
+	v_cndmask_b32_e64 v3, v3, v4, s[8:9]
+	v_cndmask_b32_e64 v2, v2, v5, s[8:9]
+	v_add_f32_e32 v4, v3, v18
+	v_fma_f32 v5, v18, v18, v2
+	v_add_f32_e32 v4, v19, v4
+	v_fmac_f32_e32 v5, v19, v19
+	v_add_f32_e32 v4, v20, v4
+	v_fmac_f32_e32 v5, v20, v20
+	v_add_f32_e32 v4, v21, v4
+	v_fmac_f32_e32 v5, v21, v21
+	v_cndmask_b32_e64 v3, v3, v4, s[10:11]
+	v_cndmask_b32_e64 v2, v2, v5, s[10:11]
+	v_add_f32_e32 v4, v3, v30
+	v_fma_f32 v5, v30, v30, v2
+	v_add_f32_e32 v4, v31, v4
+	v_fmac_f32_e32 v5, v31, v31
+	v_add_f32_e32 v4, v32, v4
+	v_fmac_f32_e32 v5, v32, v32
+	v_add_f32_e32 v4, v33, v4
+	v_fmac_f32_e32 v5, v33, v33
+	v_cndmask_b32_e64 v3, v3, v4, s[12:13]
+	v_cndmask_b32_e64 v2, v2, v5, s[12:13]
+	v_add_f32_e32 v4, v3, v26
+	v_fma_f32 v5, v26, v26, v2
+	v_add_f32_e32 v4, v27, v4
+	v_fmac_f32_e32 v5, v27, v27
+	v_add_f32_e32 v4, v28, v4
+	v_fmac_f32_e32 v5, v28, v28
+	v_lshl_add_u64 v[40:41], v[40:41], 0, s[36:37]
+	v_add_f32_e32 v4, v29, v4
+	v_fmac_f32_e32 v5, v29, v29
+	v_cndmask_b32_e64 v3, v3, v4, s[14:15]
+	v_cndmask_b32_e64 v2, v2, v5, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[40:41], v[38:39]
+	v_add_f32_e32 v45, v45, v3
+	s_or_b64 s[26:27], vcc, s[26:27]
+	v_add_f32_e32 v46, v46, v2
+	s_andn2_b64 exec, exec, s[26:27]
+	s_cbranch_execz .LBB14_19
+.LBB14_3:
+	v_mov_b64_e32 v[2:3], v[40:41]
 	;;#ASMSTART
 	;;#ASMEND
 	v_mov_b32_e32 v6, 0
-	v_cmp_lt_i64_e64 s[0:1], v[28:29], v[24:25]
+	v_mov_b64_e32 v[42:43], v[2:3]
+	v_sub_co_u32_e32 v2, vcc, v38, v2
 	v_mov_b32_e32 v7, 0
-	v_mov_b32_e32 v8, 0
-	v_mov_b32_e32 v9, v2
-	s_and_saveexec_b64 s[6:7], s[0:1]
-	s_cbranch_execz .LBB8_5
-	v_lshlrev_b32_e32 v3, 1, v28
-	v_alignbit_b32 v6, v29, v28, 31
-	v_mul_hi_u32 v22, v3, s18
-	v_mad_u64_u32 v[4:5], s[2:3], v6, s18, v[22:23]
-	v_mov_b32_e32 v22, v5
-	v_mov_b32_e32 v5, v23
-	v_mad_u64_u32 v[4:5], s[2:3], v3, s19, v[4:5]
-	v_mov_b32_e32 v4, v5
-	v_mov_b32_e32 v5, v23
-	v_lshl_add_u64 v[4:5], v[22:23], 0, v[4:5]
-	v_mad_u64_u32 v[4:5], s[2:3], v6, s19, v[4:5]
-	v_mul_lo_u32 v3, s17, v4
-	v_mul_lo_u32 v8, s16, v5
-	v_mad_u64_u32 v[6:7], s[2:3], s16, v4, 0
-	v_add3_u32 v3, v7, v8, v3
-	v_sub_co_u32_e64 v6, s[2:3], v28, v6
-	v_mov_b32_e32 v8, s16
 	s_nop 0
-	v_subb_co_u32_e64 v7, s[2:3], v29, v3, s[2:3]
-	v_cmp_le_i64_e64 s[2:3], s[16:17], v[6:7]
-	v_mov_b32_e32 v3, s17
-	v_mov_b32_e32 v9, s42
-	v_cndmask_b32_e64 v8, 0, v8, s[2:3]
-	v_sub_co_u32_e64 v6, s[4:5], v6, v8
-	v_cndmask_b32_e64 v8, 0, 1, s[2:3]
-	v_cndmask_b32_e64 v3, 0, v3, s[2:3]
-	v_lshl_add_u64 v[4:5], v[8:9], 0, v[4:5]
-	v_subb_co_u32_e64 v7, s[4:5], v7, v3, s[4:5]
-	v_mul_lo_u32 v3, v4, s21
-	v_mul_lo_u32 v8, v5, s20
-	v_mad_u64_u32 v[4:5], s[2:3], v4, s20, v[18:19]
-	v_add3_u32 v3, v8, v5, v3
-	v_mul_lo_u32 v3, v3, s16
-	v_mul_lo_u32 v8, v4, s17
-	v_mad_u64_u32 v[4:5], s[2:3], v4, s16, 0
-	v_add3_u32 v5, v5, v8, v3
+	v_subb_co_u32_e32 v3, vcc, v39, v3, vcc
+	v_cmp_gt_i64_e32 vcc, s[38:39], v[2:3]
+	v_mov_b32_e32 v8, 0
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cndmask_b32_e32 v27, v48, v2, vcc
+	v_mov_b32_e32 v2, 0
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v9, v2
+	v_cmp_lt_i32_e32 vcc, 3, v27
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB14_5
+	v_alignbit_b32 v3, v43, v42, 1
+	v_and_b32_e32 v3, -2, v3
+	v_mul_hi_u32 v3, v3, s56
+	v_lshrrev_b32_e32 v3, s57, v3
+	v_mad_u64_u32 v[6:7], s[4:5], s28, v3, v[34:35]
+	v_mov_b32_e32 v8, v7
+	v_alignbit_b32 v4, v43, v42, 2
+	v_mad_u64_u32 v[8:9], s[4:5], s29, v3, v[8:9]
+	v_mad_u64_u32 v[4:5], s[4:5], v3, v47, v[4:5]
+	v_mul_lo_u32 v3, v8, s24
+	v_mul_lo_u32 v8, v6, s25
+	v_mad_u64_u32 v[6:7], s[4:5], v6, s24, 0
+	v_add3_u32 v7, v7, v8, v3
+	v_mov_b32_e32 v5, v37
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[4:5], v[4:5], 2, s[26:27]
-	v_lshl_add_u64 v[4:5], v[6:7], 2, v[4:5]
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[0:1]
+	v_lshl_add_u64 v[4:5], v[4:5], 4, v[6:7]
 	global_load_dwordx4 v[6:9], v[4:5], off
-.LBB8_5:
-	s_or_b64 exec, exec, s[6:7]
-	v_lshl_add_u64 v[10:11], v[28:29], 0, s[34:35]
-	v_cmp_lt_i64_e64 s[2:3], v[10:11], v[24:25]
+.LBB14_5:
+	s_or_b64 exec, exec, s[2:3]
+	v_cmp_lt_i32_e64 s[2:3], s58, v27
 	v_mov_b32_e32 v3, v2
 	v_mov_b32_e32 v4, v2
 	v_mov_b32_e32 v5, v2
-	s_and_saveexec_b64 s[6:7], s[2:3]
-	s_cbranch_execz .LBB8_7
-	v_lshlrev_b32_e32 v4, 1, v10
-	v_alignbit_b32 v5, v11, v10, 31
-	v_mul_hi_u32 v22, v4, s18
-	v_mad_u64_u32 v[2:3], s[4:5], v5, s18, v[22:23]
-	v_mov_b32_e32 v22, v3
-	v_mov_b32_e32 v3, v23
-	v_mad_u64_u32 v[2:3], s[4:5], v4, s19, v[2:3]
-	v_mov_b32_e32 v2, v3
-	v_mov_b32_e32 v3, v23
-	v_lshl_add_u64 v[2:3], v[22:23], 0, v[2:3]
-	v_mad_u64_u32 v[2:3], s[4:5], v5, s19, v[2:3]
-	v_mul_lo_u32 v12, s17, v2
-	v_mul_lo_u32 v13, s16, v3
-	v_mad_u64_u32 v[4:5], s[4:5], s16, v2, 0
-	v_add3_u32 v5, v5, v13, v12
-	v_sub_co_u32_e64 v10, s[4:5], v10, v4
-	v_mov_b32_e32 v12, s17
-	s_nop 0
-	v_subb_co_u32_e64 v11, s[4:5], v11, v5, s[4:5]
-	v_cmp_le_i64_e64 s[4:5], s[16:17], v[10:11]
-	v_mov_b32_e32 v10, s16
-	v_mov_b32_e32 v11, s42
-	v_cndmask_b32_e64 v13, 0, v10, s[4:5]
-	v_cndmask_b32_e64 v10, 0, 1, s[4:5]
-	v_lshl_add_u64 v[2:3], v[10:11], 0, v[2:3]
-	v_cndmask_b32_e64 v12, 0, v12, s[4:5]
-	v_mul_lo_u32 v10, v2, s21
-	v_mul_lo_u32 v11, v3, s20
-	v_mad_u64_u32 v[2:3], s[4:5], v2, s20, v[18:19]
-	v_add3_u32 v3, v11, v3, v10
-	v_mul_lo_u32 v10, v3, s16
-	v_mul_lo_u32 v11, v2, s17
-	v_mad_u64_u32 v[2:3], s[4:5], v2, s16, 0
-	v_sub_co_u32_e64 v4, s[4:5], v28, v4
-	v_add3_u32 v3, v3, v11, v10
-	s_nop 0
-	v_subb_co_u32_e64 v5, s[4:5], v29, v5, s[4:5]
-	v_sub_co_u32_e64 v4, s[4:5], v4, v13
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB14_7
+	v_lshl_add_u64 v[2:3], v[42:43], 0, s[40:41]
+	v_alignbit_b32 v4, v3, v2, 1
+	v_and_b32_e32 v4, -2, v4
+	v_mul_hi_u32 v4, v4, s56
+	v_lshrrev_b32_e32 v11, s57, v4
+	v_mad_u64_u32 v[4:5], s[6:7], s28, v11, v[34:35]
+	v_alignbit_b32 v2, v3, v2, 2
+	v_mov_b32_e32 v10, v5
+	v_mad_u64_u32 v[2:3], s[6:7], v11, v47, v[2:3]
+	v_mad_u64_u32 v[10:11], s[6:7], s29, v11, v[10:11]
+	v_mul_lo_u32 v10, v10, s24
+	v_mul_lo_u32 v11, v4, s25
+	v_mad_u64_u32 v[4:5], s[6:7], v4, s24, 0
+	v_add3_u32 v5, v5, v11, v10
+	v_mov_b32_e32 v3, v37
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[2:3], v[2:3], 2, s[26:27]
-	v_subb_co_u32_e64 v5, s[4:5], v5, v12, s[4:5]
-	v_lshl_add_u64 v[2:3], v[4:5], 2, v[2:3]
-	global_load_dwordx4 v[2:5], v[2:3], off offset:1024
-.LBB8_7:
-	s_or_b64 exec, exec, s[6:7]
-	v_lshl_add_u64 v[12:13], v[28:29], 0, s[36:37]
+	v_lshl_add_u64 v[4:5], v[4:5], 2, s[0:1]
+	v_lshl_add_u64 v[2:3], v[2:3], 4, v[4:5]
+	global_load_dwordx4 v[2:5], v[2:3], off
+.LBB14_7:
+	s_or_b64 exec, exec, s[4:5]
 	v_mov_b32_e32 v10, 0
-	v_cmp_lt_i64_e64 s[4:5], v[12:13], v[24:25]
+	v_cmp_lt_i32_e64 s[4:5], s59, v27
 	v_mov_b32_e32 v14, 0
 	v_mov_b32_e32 v15, 0
 	v_mov_b32_e32 v16, 0
 	v_mov_b32_e32 v17, v10
-	s_and_saveexec_b64 s[8:9], s[4:5]
-	s_cbranch_execz .LBB8_9
-	v_lshlrev_b32_e32 v11, 1, v12
-	v_alignbit_b32 v16, v13, v12, 31
-	v_mul_hi_u32 v22, v11, s18
-	v_mad_u64_u32 v[14:15], s[6:7], v16, s18, v[22:23]
-	v_mov_b32_e32 v22, v15
-	v_mov_b32_e32 v15, v23
-	v_mad_u64_u32 v[14:15], s[6:7], v11, s19, v[14:15]
-	v_mov_b32_e32 v14, v15
-	v_mov_b32_e32 v15, v23
-	v_lshl_add_u64 v[14:15], v[22:23], 0, v[14:15]
-	v_mad_u64_u32 v[14:15], s[6:7], v16, s19, v[14:15]
-	v_mul_lo_u32 v11, s17, v14
-	v_mul_lo_u32 v22, s16, v15
-	v_mad_u64_u32 v[16:17], s[6:7], s16, v14, 0
-	v_add3_u32 v11, v17, v22, v11
-	v_sub_co_u32_e64 v12, s[6:7], v12, v16
-	v_mov_b32_e32 v17, s17
-	s_nop 0
-	v_subb_co_u32_e64 v13, s[6:7], v13, v11, s[6:7]
-	v_cmp_le_i64_e64 s[6:7], s[16:17], v[12:13]
-	v_mov_b32_e32 v12, s16
-	v_mov_b32_e32 v13, s42
-	v_cndmask_b32_e64 v22, 0, v12, s[6:7]
-	v_cndmask_b32_e64 v12, 0, 1, s[6:7]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, v[14:15]
-	v_cndmask_b32_e64 v17, 0, v17, s[6:7]
-	v_mul_lo_u32 v14, v12, s21
-	v_mul_lo_u32 v15, v13, s20
-	v_mad_u64_u32 v[12:13], s[6:7], v12, s20, v[18:19]
-	v_add3_u32 v13, v15, v13, v14
-	v_mul_lo_u32 v14, v13, s16
-	v_mul_lo_u32 v15, v12, s17
-	v_mad_u64_u32 v[12:13], s[6:7], v12, s16, 0
-	v_add3_u32 v13, v13, v15, v14
-	v_sub_co_u32_e64 v14, s[6:7], v28, v16
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	s_cbranch_execz .LBB14_9
+	v_lshl_add_u64 v[12:13], v[42:43], 0, s[42:43]
+	v_alignbit_b32 v11, v13, v12, 1
+	v_and_b32_e32 v11, -2, v11
+	v_mul_hi_u32 v11, v11, s56
+	v_lshrrev_b32_e32 v11, s57, v11
+	v_mad_u64_u32 v[14:15], s[8:9], s28, v11, v[34:35]
+	v_mov_b32_e32 v16, v15
+	v_alignbit_b32 v12, v13, v12, 2
+	v_mad_u64_u32 v[16:17], s[8:9], s29, v11, v[16:17]
+	v_mad_u64_u32 v[12:13], s[8:9], v11, v47, v[12:13]
+	v_mul_lo_u32 v11, v16, s24
+	v_mul_lo_u32 v16, v14, s25
+	v_mad_u64_u32 v[14:15], s[8:9], v14, s24, 0
+	v_add3_u32 v15, v15, v16, v11
+	v_mov_b32_e32 v13, v37
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[12:13], v[12:13], 2, s[26:27]
-	v_subb_co_u32_e64 v11, s[6:7], v29, v11, s[6:7]
-	v_sub_co_u32_e64 v14, s[6:7], v14, v22
-	s_nop 1
-	v_subb_co_u32_e64 v15, s[6:7], v11, v17, s[6:7]
-	v_lshl_add_u64 v[12:13], v[14:15], 2, v[12:13]
-	global_load_dwordx4 v[14:17], v[12:13], off offset:2048
-.LBB8_9:
-	s_or_b64 exec, exec, s[8:9]
-	v_lshl_add_u64 v[30:31], v[28:29], 0, s[38:39]
-	v_cmp_lt_i64_e64 s[6:7], v[30:31], v[24:25]
+	v_lshl_add_u64 v[14:15], v[14:15], 2, s[0:1]
+	v_lshl_add_u64 v[12:13], v[12:13], 4, v[14:15]
+	global_load_dwordx4 v[14:17], v[12:13], off
+.LBB14_9:
+	s_or_b64 exec, exec, s[6:7]
+	v_cmp_lt_i32_e64 s[6:7], s60, v27
 	v_mov_b32_e32 v11, v10
 	v_mov_b32_e32 v12, v10
 	v_mov_b32_e32 v13, v10
-	s_and_saveexec_b64 s[40:41], s[6:7]
-	s_cbranch_execz .LBB8_2
-	v_lshlrev_b32_e32 v12, 1, v30
-	v_alignbit_b32 v13, v31, v30, 31
-	v_mul_hi_u32 v22, v12, s18
-	v_mad_u64_u32 v[10:11], s[8:9], v13, s18, v[22:23]
-	v_mov_b32_e32 v22, v11
-	v_mov_b32_e32 v11, v23
-	v_mad_u64_u32 v[10:11], s[8:9], v12, s19, v[10:11]
-	v_mov_b32_e32 v10, v11
-	v_mov_b32_e32 v11, v23
-	v_lshl_add_u64 v[10:11], v[22:23], 0, v[10:11]
-	v_mad_u64_u32 v[10:11], s[8:9], v13, s19, v[10:11]
-	v_mul_lo_u32 v22, s17, v10
-	v_mul_lo_u32 v34, s16, v11
-	v_mad_u64_u32 v[12:13], s[8:9], s16, v10, 0
-	v_add3_u32 v13, v13, v34, v22
-	v_sub_co_u32_e64 v30, s[8:9], v30, v12
-	v_mov_b32_e32 v22, s17
-	s_nop 0
-	v_subb_co_u32_e64 v31, s[8:9], v31, v13, s[8:9]
-	v_cmp_le_i64_e64 s[8:9], s[16:17], v[30:31]
-	v_mov_b32_e32 v30, s16
-	v_mov_b32_e32 v31, s42
-	v_cndmask_b32_e64 v34, 0, v30, s[8:9]
-	v_cndmask_b32_e64 v30, 0, 1, s[8:9]
-	v_lshl_add_u64 v[10:11], v[30:31], 0, v[10:11]
-	v_cndmask_b32_e64 v22, 0, v22, s[8:9]
-	v_mul_lo_u32 v30, v10, s21
-	v_mul_lo_u32 v31, v11, s20
-	v_mad_u64_u32 v[10:11], s[8:9], v10, s20, v[18:19]
-	v_add3_u32 v11, v31, v11, v30
-	v_mul_lo_u32 v30, v11, s16
-	v_mul_lo_u32 v31, v10, s17
-	v_mad_u64_u32 v[10:11], s[8:9], v10, s16, 0
-	v_sub_co_u32_e64 v12, s[8:9], v28, v12
-	v_add3_u32 v11, v11, v31, v30
-	s_nop 0
-	v_subb_co_u32_e64 v13, s[8:9], v29, v13, s[8:9]
-	v_sub_co_u32_e64 v12, s[8:9], v12, v34
+	s_and_saveexec_b64 s[8:9], s[6:7]
+	s_cbranch_execz .LBB14_11
+	v_lshl_add_u64 v[10:11], v[42:43], 0, s[44:45]
+	v_alignbit_b32 v12, v11, v10, 1
+	v_and_b32_e32 v12, -2, v12
+	v_mul_hi_u32 v12, v12, s56
+	v_lshrrev_b32_e32 v19, s57, v12
+	v_mad_u64_u32 v[12:13], s[10:11], s28, v19, v[34:35]
+	v_alignbit_b32 v10, v11, v10, 2
+	v_mov_b32_e32 v18, v13
+	v_mad_u64_u32 v[10:11], s[10:11], v19, v47, v[10:11]
+	v_mad_u64_u32 v[18:19], s[10:11], s29, v19, v[18:19]
+	v_mul_lo_u32 v18, v18, s24
+	v_mul_lo_u32 v19, v12, s25
+	v_mad_u64_u32 v[12:13], s[10:11], v12, s24, 0
+	v_add3_u32 v13, v13, v19, v18
+	v_mov_b32_e32 v11, v37
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[10:11], v[10:11], 2, s[26:27]
-	v_subb_co_u32_e64 v13, s[8:9], v13, v22, s[8:9]
-	v_lshl_add_u64 v[10:11], v[12:13], 2, v[10:11]
-	global_load_dwordx4 v[10:13], v[10:11], off offset:3072
-	s_branch .LBB8_2
-.LBB8_11:
-	s_or_b64 exec, exec, s[30:31]
-.LBB8_12:
-	s_or_b64 exec, exec, s[24:25]
+	v_lshl_add_u64 v[12:13], v[12:13], 2, s[0:1]
+	v_lshl_add_u64 v[10:11], v[10:11], 4, v[12:13]
+	global_load_dwordx4 v[10:13], v[10:11], off
+.LBB14_11:
+	s_or_b64 exec, exec, s[8:9]
+	v_mov_b32_e32 v18, 0
+	v_cmp_lt_i32_e64 s[8:9], s61, v27
+	v_mov_b32_e32 v22, 0
+	v_mov_b32_e32 v23, 0
+	v_mov_b32_e32 v24, 0
+	v_mov_b32_e32 v25, v18
+	s_and_saveexec_b64 s[10:11], s[8:9]
+	s_cbranch_execz .LBB14_13
+	v_lshl_add_u64 v[20:21], v[42:43], 0, s[46:47]
+	v_alignbit_b32 v19, v21, v20, 1
+	v_and_b32_e32 v19, -2, v19
+	v_mul_hi_u32 v19, v19, s56
+	v_lshrrev_b32_e32 v19, s57, v19
+	v_mad_u64_u32 v[22:23], s[12:13], s28, v19, v[34:35]
+	v_mov_b32_e32 v24, v23
+	v_alignbit_b32 v20, v21, v20, 2
+	v_mad_u64_u32 v[24:25], s[12:13], s29, v19, v[24:25]
+	v_mad_u64_u32 v[20:21], s[12:13], v19, v47, v[20:21]
+	v_mul_lo_u32 v19, v24, s24
+	v_mul_lo_u32 v24, v22, s25
+	v_mad_u64_u32 v[22:23], s[12:13], v22, s24, 0
+	v_add3_u32 v23, v23, v24, v19
+	v_mov_b32_e32 v21, v37
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[0:1]
+	v_lshl_add_u64 v[20:21], v[20:21], 4, v[22:23]
+	global_load_dwordx4 v[22:25], v[20:21], off
+.LBB14_13:
+	s_or_b64 exec, exec, s[10:11]
+	v_cmp_lt_i32_e64 s[10:11], s62, v27
+	v_mov_b32_e32 v19, v18
+	v_mov_b32_e32 v20, v18
+	v_mov_b32_e32 v21, v18
+	s_and_saveexec_b64 s[12:13], s[10:11]
+	s_cbranch_execz .LBB14_15
+	v_lshl_add_u64 v[18:19], v[42:43], 0, s[48:49]
+	v_alignbit_b32 v20, v19, v18, 1
+	v_and_b32_e32 v20, -2, v20
+	v_mul_hi_u32 v20, v20, s56
+	v_lshrrev_b32_e32 v28, s57, v20
+	v_mad_u64_u32 v[20:21], s[14:15], s28, v28, v[34:35]
+	v_alignbit_b32 v18, v19, v18, 2
+	v_mov_b32_e32 v26, v21
+	v_mad_u64_u32 v[18:19], s[14:15], v28, v47, v[18:19]
+	v_mad_u64_u32 v[28:29], s[14:15], s29, v28, v[26:27]
+	v_mul_lo_u32 v26, v28, s24
+	v_mul_lo_u32 v28, v20, s25
+	v_mad_u64_u32 v[20:21], s[14:15], v20, s24, 0
+	v_add3_u32 v21, v21, v28, v26
+	v_mov_b32_e32 v19, v37
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[20:21], v[20:21], 2, s[0:1]
+	v_lshl_add_u64 v[18:19], v[18:19], 4, v[20:21]
+	global_load_dwordx4 v[18:21], v[18:19], off
+.LBB14_15:
+	s_or_b64 exec, exec, s[12:13]
+	v_mov_b32_e32 v26, 0
+	v_cmp_lt_i32_e64 s[12:13], s63, v27
+	v_mov_b32_e32 v30, 0
+	v_mov_b32_e32 v31, 0
+	v_mov_b32_e32 v32, 0
+	v_mov_b32_e32 v33, v26
+	s_and_saveexec_b64 s[14:15], s[12:13]
+	s_cbranch_execz .LBB14_17
+	v_lshl_add_u64 v[28:29], v[42:43], 0, s[50:51]
+	v_alignbit_b32 v30, v29, v28, 1
+	v_and_b32_e32 v30, -2, v30
+	v_mul_hi_u32 v30, v30, s56
+	v_lshrrev_b32_e32 v33, s57, v30
+	v_mad_u64_u32 v[30:31], s[54:55], s28, v33, v[34:35]
+	v_alignbit_b32 v28, v29, v28, 2
+	v_mov_b32_e32 v32, v31
+	v_mad_u64_u32 v[28:29], s[54:55], v33, v47, v[28:29]
+	v_mad_u64_u32 v[32:33], s[54:55], s29, v33, v[32:33]
+	v_mul_lo_u32 v32, v32, s24
+	v_mul_lo_u32 v33, v30, s25
+	v_mad_u64_u32 v[30:31], s[54:55], v30, s24, 0
+	v_add3_u32 v31, v31, v33, v32
+	v_mov_b32_e32 v29, v37
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[0:1]
+	v_lshl_add_u64 v[28:29], v[28:29], 4, v[30:31]
+	global_load_dwordx4 v[30:33], v[28:29], off
+.LBB14_17:
+	s_or_b64 exec, exec, s[14:15]
+	v_cmp_lt_i32_e64 s[14:15], s64, v27
+	v_mov_b32_e32 v27, v26
+	v_mov_b32_e32 v28, v26
+	v_mov_b32_e32 v29, v26
+	s_and_saveexec_b64 s[54:55], s[14:15]
+	s_cbranch_execz .LBB14_2
+	v_lshl_add_u64 v[26:27], v[42:43], 0, s[52:53]
+	v_alignbit_b32 v28, v27, v26, 1
+	v_and_b32_e32 v28, -2, v28
+	v_mul_hi_u32 v28, v28, s56
+	v_lshrrev_b32_e32 v43, s57, v28
+	v_mad_u64_u32 v[28:29], s[66:67], s28, v43, v[34:35]
+	v_alignbit_b32 v26, v27, v26, 2
+	v_mov_b32_e32 v42, v29
+	v_mad_u64_u32 v[26:27], s[66:67], v43, v47, v[26:27]
+	v_mad_u64_u32 v[42:43], s[66:67], s29, v43, v[42:43]
+	v_mul_lo_u32 v42, v42, s24
+	v_mul_lo_u32 v43, v28, s25
+	v_mad_u64_u32 v[28:29], s[66:67], v28, s24, 0
+	v_add3_u32 v29, v29, v43, v42
+	v_mov_b32_e32 v27, v37
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[0:1]
+	v_lshl_add_u64 v[26:27], v[26:27], 4, v[28:29]
+	global_load_dwordx4 v[26:29], v[26:27], off
+	s_branch .LBB14_2
+.LBB14_19:
+	s_or_b64 exec, exec, s[26:27]
+.LBB14_20:
+	s_or_b64 exec, exec, s[34:35]
 	v_and_b32_e32 v2, 0x3ff, v0
-	v_add_f32_dpp v0, v32, v32 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v3, v33, v33 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v0, v45, v45 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v3, v46, v46 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_mbcnt_lo_u32_b32 v6, -1, 0
 	v_add_f32_dpp v0, v0, v0 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
@@ -2774,83 +4700,97 @@ batchnorm_stats__part0_x4:
 	s_waitcnt lgkmcnt(1)
 	v_add_f32_e32 v0, v0, v5
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v4, v7
-	ds_bpermute_b32 v4, v3, v0
-	ds_bpermute_b32 v6, v3, v5
+	v_add_f32_e32 v4, v4, v7
+	ds_bpermute_b32 v5, v3, v0
+	ds_bpermute_b32 v6, v3, v4
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v4, v0, v4
+	v_add_f32_e32 v0, v0, v5
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v0, v5, v6
-	s_cbranch_scc0 .LBB8_15
-	v_cmp_eq_u32_e64 s[0:1], 0, v2
-	s_and_b64 s[0:1], s[0:1], vcc
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execnz .LBB8_20
-.LBB8_14:
-	s_endpgm
-.LBB8_15:
-	s_lshr_b32 s4, s33, 6
-	v_cmp_eq_u32_e64 s[0:1], 0, v21
-	v_mul_u32_u24_e32 v5, s4, v20
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	v_add_lshl_u32 v1, v5, v1, 2
-	ds_write2_b32 v1, v4, v0 offset1:16
-	s_or_b64 exec, exec, s[2:3]
-	v_cmp_gt_u32_e64 s[0:1], s4, v21
+	v_add_f32_e32 v4, v4, v6
+	s_cbranch_scc1 .LBB14_29
+	s_lshr_b32 s2, s33, 6
+	v_cmp_eq_u32_e32 vcc, 0, v1
+	v_mul_u32_u24_e32 v5, s2, v36
+	s_and_saveexec_b64 s[0:1], vcc
+	v_add_lshl_u32 v6, v5, v44, 2
+	ds_write2_b32 v6, v0, v4 offset1:16
+	s_or_b64 exec, exec, s[0:1]
+	s_cmpk_gt_u32 s33, 0x23f
+	v_and_b32_e32 v0, 7, v2
+	s_cselect_b64 vcc, -1, 0
+	v_cndmask_b32_e32 v4, v0, v1, vcc
+	v_cmp_gt_u32_e64 s[0:1], s2, v4
 	v_mov_b32_e32 v0, 0
 	v_mov_b32_e32 v1, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	v_add_lshl_u32 v0, v5, v21, 2
+	v_add_lshl_u32 v0, v5, v4, 2
 	ds_read2_b32 v[0:1], v0 offset1:16
 	s_or_b64 exec, exec, s[2:3]
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_dpp v0, v0, v0 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v1, v1, v1 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_nop 0
+	v_cndmask_b32_e64 v6, 0, 1, vcc
 	v_add_f32_dpp v0, v0, v0 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v1, v1, v1 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	ds_swizzle_b32 v4, v0 offset:swizzle(SWAP,4)
 	ds_swizzle_b32 v5, v1 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[0:1], 1, v6
+	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(1)
 	v_add_f32_e32 v0, v0, v4
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v5
-	ds_swizzle_b32 v4, v0 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v5, v1 offset:swizzle(SWAP,8)
+	v_add_f32_e32 v4, v1, v5
+	s_cbranch_vccz .LBB14_32
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB14_33
+.LBB14_27:
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB14_29
+.LBB14_28:
+	ds_bpermute_b32 v1, v3, v0
+	ds_bpermute_b32 v3, v3, v4
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v0, v0, v4
+	v_add_f32_e32 v0, v0, v1
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v5
-	ds_swizzle_b32 v4, v0 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v5, v1 offset:swizzle(SWAP,16)
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v0, v0, v4
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v5
-	ds_bpermute_b32 v4, v3, v0
-	ds_bpermute_b32 v3, v3, v1
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v4, v0, v4
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v0, v1, v3
-	v_cmp_eq_u32_e64 s[0:1], 0, v2
-	s_and_b64 s[0:1], s[0:1], vcc
+	v_add_f32_e32 v4, v4, v3
+.LBB14_29:
+	v_cmp_eq_u32_e32 vcc, 0, v2
+	s_and_b64 s[0:1], vcc, s[16:17]
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB8_14
-.LBB8_20:
-	v_mov_b64_e32 v[2:3], s[10:11]
-	v_mad_u64_u32 v[2:3], s[0:1], v18, s22, v[2:3]
-	v_mul_lo_u32 v1, v18, s23
-	v_mul_lo_u32 v5, v19, s22
+	s_cbranch_execz .LBB14_31
+	v_mov_b64_e32 v[2:3], s[18:19]
+	v_mad_u64_u32 v[2:3], s[0:1], v34, s30, v[2:3]
+	v_mul_lo_u32 v1, v34, s31
+	v_mul_lo_u32 v5, v35, s30
 	v_add3_u32 v3, v5, v3, v1
 	v_lshlrev_b64 v[2:3], 2, v[2:3]
-	v_lshl_add_u64 v[6:7], s[12:13], 0, v[2:3]
-	v_lshl_add_u64 v[2:3], s[14:15], 0, v[2:3]
-	global_store_dword v[6:7], v4, off
-	global_store_dword v[2:3], v0, off
+	v_lshl_add_u64 v[6:7], s[20:21], 0, v[2:3]
+	global_store_dword v[6:7], v0, off
+	v_lshl_add_u64 v[0:1], s[22:23], 0, v[2:3]
+	global_store_dword v[0:1], v4, off
+.LBB14_31:
 	s_endpgm
+.LBB14_32:
+	ds_swizzle_b32 v1, v0 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v5, v4 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v1
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v4, v4, v5
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB14_27
+.LBB14_33:
+	ds_swizzle_b32 v1, v0 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v5, v4 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v1
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v4, v4, v5
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB14_28
+	s_branch .LBB14_29
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel batchnorm_stats__part0_x4
@@ -2872,9 +4812,9 @@ batchnorm_stats__part0_x4:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 35
-		.amdhsa_next_free_sgpr 43
-		.amdhsa_accum_offset 36
+		.amdhsa_next_free_vgpr 49
+		.amdhsa_next_free_sgpr 68
+		.amdhsa_accum_offset 52
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -2894,12 +4834,12 @@ batchnorm_stats__part0_x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end8:
-	.size	batchnorm_stats__part0_x4, .Lfunc_end8-batchnorm_stats__part0_x4
+.Lfunc_end14:
+	.size	batchnorm_stats__part0_x4, .Lfunc_end14-batchnorm_stats__part0_x4
 
-	.set batchnorm_stats__part0_x4.num_vgpr, 35
+	.set batchnorm_stats__part0_x4.num_vgpr, 49
 	.set batchnorm_stats__part0_x4.num_agpr, 0
-	.set batchnorm_stats__part0_x4.numbered_sgpr, 43
+	.set batchnorm_stats__part0_x4.numbered_sgpr, 68
 	.set batchnorm_stats__part0_x4.num_named_barrier, 0
 	.set batchnorm_stats__part0_x4.private_seg_size, 0
 	.set batchnorm_stats__part0_x4.uses_vcc, 1
@@ -2921,49 +4861,42 @@ batchnorm_stats__combine0:
 	v_mov_b32_e32 v5, v3
 	v_mov_b32_e32 v0, s2
 	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
-	v_cmp_gt_i64_e32 vcc, s[6:7], v[0:1]
-	v_mov_b32_e32 v10, 0
+	v_cmp_gt_i64_e64 s[2:3], s[6:7], v[0:1]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[6:7], vcc
-	s_cbranch_execnz .LBB9_10
+	v_mov_b32_e32 v10, 0
+	s_and_saveexec_b64 s[6:7], s[2:3]
+	s_cbranch_execnz .LBB15_8
 	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s2, 0xffff, s20
-	s_cmp_lt_u32 s2, 2
-	s_cbranch_scc0 .LBB9_15
-.LBB9_2:
-	s_cmp_lt_u32 s2, 3
-	s_cbranch_scc0 .LBB9_16
-.LBB9_3:
-	s_cmp_lt_u32 s2, 5
-	s_cbranch_scc0 .LBB9_17
-.LBB9_4:
-	s_cmp_lt_u32 s2, 9
-	s_cbranch_scc0 .LBB9_18
-.LBB9_5:
-	s_cmp_lt_u32 s2, 17
-	s_cbranch_scc0 .LBB9_19
-.LBB9_6:
-	s_cmp_lt_u32 s2, 33
-	v_mbcnt_lo_u32_b32 v3, -1, 0
-	s_cbranch_scc0 .LBB9_20
-.LBB9_7:
-	s_cmpk_lt_u32 s2, 0x41
-	s_cbranch_scc0 .LBB9_21
-.LBB9_8:
-	v_cmp_eq_u32_e64 s[2:3], 0, v2
-	s_and_b64 s[2:3], s[2:3], vcc
-	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execnz .LBB9_26
-.LBB9_9:
-	s_endpgm
-.LBB9_10:
-	v_cmp_gt_i64_e64 s[2:3], s[4:5], v[2:3]
-	v_mov_b32_e32 v5, 0
+	s_and_b32 s6, 0xffff, s20
+	s_cmp_lt_u32 s6, 2
+	s_cbranch_scc0 .LBB15_13
+.LBB15_2:
+	s_cmp_lt_u32 s6, 3
+	s_cbranch_scc0 .LBB15_14
+.LBB15_3:
+	s_cmp_lt_u32 s6, 5
+	s_cbranch_scc0 .LBB15_15
+.LBB15_4:
+	s_cmp_lt_u32 s6, 9
+	s_cbranch_scc0 .LBB15_16
+.LBB15_5:
+	s_cmp_lt_u32 s6, 17
+	s_cbranch_scc0 .LBB15_17
+.LBB15_6:
+	s_cmp_lt_u32 s6, 33
+	s_cbranch_scc0 .LBB15_18
+.LBB15_7:
+	s_cmpk_lt_u32 s6, 0x41
+	s_cbranch_scc0 .LBB15_19
+	s_branch .LBB15_27
+.LBB15_8:
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
 	v_mov_b32_e32 v10, 0
-	s_and_saveexec_b64 s[12:13], s[2:3]
-	s_cbranch_execz .LBB9_14
+	v_mov_b32_e32 v5, 0
+	s_and_saveexec_b64 s[12:13], vcc
+	s_cbranch_execz .LBB15_12
 	s_load_dwordx4 s[8:11], s[0:1], 0x10
-	v_mad_u64_u32 v[6:7], s[2:3], v0, s4, v[2:3]
+	v_mad_u64_u32 v[6:7], s[16:17], v0, s4, v[2:3]
 	v_mul_lo_u32 v5, v0, s5
 	v_mul_lo_u32 v8, v1, s4
 	s_and_b32 s14, s20, 0xffff
@@ -2973,146 +4906,169 @@ batchnorm_stats__combine0:
 	s_lshl_b32 s16, s14, 2
 	s_mov_b32 s17, s15
 	s_mov_b64 s[18:19], 0
-	v_mov_b32_e32 v5, 0
 	v_mov_b32_e32 v10, 0
+	v_mov_b32_e32 v5, 0
 	v_mov_b64_e32 v[8:9], v[2:3]
-.LBB9_12:
+.LBB15_10:
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[12:13], s[8:9], 0, v[6:7]
 	v_lshl_add_u64 v[14:15], s[10:11], 0, v[6:7]
 	global_load_dword v3, v[12:13], off
 	global_load_dword v11, v[14:15], off
 	v_lshl_add_u64 v[8:9], v[8:9], 0, s[14:15]
-	v_cmp_le_i64_e64 s[2:3], s[4:5], v[8:9]
+	v_cmp_le_i64_e32 vcc, s[4:5], v[8:9]
 	v_lshl_add_u64 v[6:7], v[6:7], 0, s[16:17]
-	s_or_b64 s[18:19], s[2:3], s[18:19]
+	s_or_b64 s[18:19], vcc, s[18:19]
 	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v5, v5, v3
 	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v5, v5, v11
+	v_add_f32_e32 v10, v10, v11
 	s_andn2_b64 exec, exec, s[18:19]
-	s_cbranch_execnz .LBB9_12
+	s_cbranch_execnz .LBB15_10
 	s_or_b64 exec, exec, s[18:19]
-.LBB9_14:
+.LBB15_12:
 	s_or_b64 exec, exec, s[12:13]
 	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s2, 0xffff, s20
-	s_cmp_lt_u32 s2, 2
-	s_cbranch_scc1 .LBB9_2
-.LBB9_15:
-	v_add_f32_dpp v10, v10, v10 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_and_b32 s6, 0xffff, s20
+	s_cmp_lt_u32 s6, 2
+	s_cbranch_scc1 .LBB15_2
+.LBB15_13:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s2, 3
-	s_cbranch_scc1 .LBB9_3
-.LBB9_16:
-	v_add_f32_dpp v10, v10, v10 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v10, v10, v10 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cmp_lt_u32 s6, 3
+	s_cbranch_scc1 .LBB15_3
+.LBB15_14:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s2, 5
-	s_cbranch_scc1 .LBB9_4
-.LBB9_17:
-	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,4)
+	v_add_f32_dpp v10, v10, v10 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cmp_lt_u32 s6, 5
+	s_cbranch_scc1 .LBB15_4
+.LBB15_15:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v6, v10 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v5, v5, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v6
-	s_cmp_lt_u32 s2, 9
-	s_cbranch_scc1 .LBB9_5
-.LBB9_18:
-	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,8)
+	v_add_f32_e32 v10, v10, v6
+	s_cmp_lt_u32 s6, 9
+	s_cbranch_scc1 .LBB15_5
+.LBB15_16:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v6, v10 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v5, v5, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v6
-	s_cmp_lt_u32 s2, 17
-	s_cbranch_scc1 .LBB9_6
-.LBB9_19:
-	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,16)
+	v_add_f32_e32 v10, v10, v6
+	s_cmp_lt_u32 s6, 17
+	s_cbranch_scc1 .LBB15_6
+.LBB15_17:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v10 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v5, v5, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v6
-	s_cmp_lt_u32 s2, 33
+	v_add_f32_e32 v10, v10, v6
+	s_cmp_lt_u32 s6, 33
+	s_cbranch_scc1 .LBB15_7
+.LBB15_18:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
-	s_cbranch_scc1 .LBB9_7
-.LBB9_20:
-	v_mbcnt_hi_u32_b32 v6, -1, v3
-	v_lshlrev_b32_e32 v6, 2, v6
-	v_xor_b32_e32 v6, 0x80, v6
-	ds_bpermute_b32 v7, v6, v10
-	ds_bpermute_b32 v6, v6, v5
+	v_mbcnt_hi_u32_b32 v3, -1, v3
+	v_lshlrev_b32_e32 v3, 2, v3
+	v_xor_b32_e32 v3, 0x80, v3
+	ds_bpermute_b32 v6, v3, v5
+	ds_bpermute_b32 v3, v3, v10
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v7
-	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v6
-	s_cmpk_lt_u32 s2, 0x41
-	s_cbranch_scc1 .LBB9_8
-.LBB9_21:
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v10, v10, v3
+	s_cmpk_lt_u32 s6, 0x41
+	s_cbranch_scc1 .LBB15_27
+.LBB15_19:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s6, s2, 6
-	v_cmp_eq_u32_e64 s[2:3], 0, v6
-	v_mul_u32_u24_e32 v7, s6, v4
-	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_lshr_b32 s7, s6, 6
+	v_cmp_eq_u32_e32 vcc, 0, v6
+	v_mul_u32_u24_e32 v3, s7, v4
+	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 6, v2
-	v_add_lshl_u32 v4, v7, v4, 2
-	ds_write2_b32 v4, v10, v5 offset1:16
+	v_add_lshl_u32 v4, v3, v4, 2
+	ds_write2_b32 v4, v5, v10 offset1:16
 	s_or_b64 exec, exec, s[4:5]
-	v_cmp_gt_u32_e64 s[2:3], s6, v6
+	s_cmpk_gt_u32 s6, 0x23f
+	v_and_b32_e32 v4, 7, v2
+	s_cselect_b64 vcc, -1, 0
+	v_cndmask_b32_e32 v6, v4, v6, vcc
+	v_cmp_gt_u32_e64 s[4:5], s7, v6
 	v_mov_b32_e32 v4, 0
 	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
-	s_and_saveexec_b64 s[4:5], s[2:3]
-	v_add_lshl_u32 v4, v7, v6, 2
-	ds_read2_b32 v[4:5], v4 offset1:16
-	s_or_b64 exec, exec, s[4:5]
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	v_add_lshl_u32 v3, v3, v6, 2
+	ds_read2_b32 v[4:5], v3 offset1:16
+	s_or_b64 exec, exec, s[6:7]
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_dpp v4, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v3, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e64 v8, 0, 1, vcc
+	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v6, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	ds_swizzle_b32 v4, v3 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v7, v6 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[4:5], 1, v8
+	s_andn2_b64 vcc, exec, vcc
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v3, v4
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v10, v6, v7
+	s_cbranch_vccz .LBB15_30
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccz .LBB15_31
+.LBB15_25:
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccnz .LBB15_27
+.LBB15_26:
+	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
-	v_add_f32_dpp v4, v4, v4 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	ds_swizzle_b32 v6, v4 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,4)
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
+	ds_bpermute_b32 v4, v3, v5
+	ds_bpermute_b32 v3, v3, v10
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v4, v4, v6
+	v_add_f32_e32 v5, v5, v4
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	ds_swizzle_b32 v6, v4 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,8)
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v4, v4, v6
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	ds_swizzle_b32 v6, v4 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,16)
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v4, v4, v6
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	ds_bpermute_b32 v6, v3, v4
-	ds_bpermute_b32 v3, v3, v5
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v4, v6
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v3
-	v_cmp_eq_u32_e64 s[2:3], 0, v2
-	s_and_b64 s[2:3], s[2:3], vcc
+	v_add_f32_e32 v10, v10, v3
+.LBB15_27:
+	v_cmp_eq_u32_e32 vcc, 0, v2
+	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB9_9
-.LBB9_26:
+	s_cbranch_execz .LBB15_29
 	s_load_dwordx4 s[0:3], s[0:1], 0x0
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[2:3], s[2:3], 0, v[0:1]
 	v_lshl_add_u64 v[0:1], s[0:1], 0, v[0:1]
-	global_store_dword v[0:1], v10, off
-	global_store_dword v[2:3], v5, off
+	global_store_dword v[0:1], v5, off
+	global_store_dword v[2:3], v10, off
+.LBB15_29:
 	s_endpgm
+.LBB15_30:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v4, v10 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v5, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v10, v10, v4
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccnz .LBB15_25
+.LBB15_31:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v10 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v5, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v10, v10, v4
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccz .LBB15_26
+	s_branch .LBB15_27
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel batchnorm_stats__combine0
@@ -3156,8 +5112,8 @@ batchnorm_stats__combine0:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end9:
-	.size	batchnorm_stats__combine0, .Lfunc_end9-batchnorm_stats__combine0
+.Lfunc_end15:
+	.size	batchnorm_stats__combine0, .Lfunc_end15-batchnorm_stats__combine0
 
 	.set batchnorm_stats__combine0.num_vgpr, 16
 	.set batchnorm_stats__combine0.num_agpr, 0
@@ -3174,87 +5130,106 @@ batchnorm_stats__combine0:
 	.type	batchnorm_stats__streamed_x4,@function
 batchnorm_stats__streamed_x4:
 	s_load_dword s3, s[0:1], 0x44
-	s_load_dwordx4 s[20:23], s[0:1], 0x28
-	s_load_dwordx8 s[12:19], s[0:1], 0x8
-	v_mov_b32_e32 v21, 0
-	v_and_b32_e32 v28, 0x3ff, v0
-	v_bfe_u32 v18, v0, 10, 10
+	s_load_dwordx4 s[28:31], s[0:1], 0x28
+	s_load_dwordx8 s[20:27], s[0:1], 0x8
+	v_mov_b32_e32 v37, 0
+	v_and_b32_e32 v44, 0x3ff, v0
+	v_bfe_u32 v34, v0, 10, 10
 	s_waitcnt lgkmcnt(0)
 	s_lshr_b32 s4, s3, 16
-	v_mov_b32_e32 v19, v21
+	v_mov_b32_e32 v35, v37
 	v_mov_b32_e32 v0, s2
 	s_and_b32 s33, s3, 0xffff
-	v_mad_i64_i32 v[16:17], s[2:3], s4, v0, v[18:19]
-	s_mul_i32 s2, s22, s17
-	s_mul_hi_u32 s3, s22, s16
+	v_mad_i64_i32 v[32:33], s[2:3], s4, v0, v[34:35]
+	s_mul_i32 s2, s30, s25
+	s_mul_hi_u32 s3, s30, s24
 	s_add_i32 s2, s3, s2
-	s_mul_i32 s3, s23, s16
+	s_mul_i32 s3, s31, s24
 	s_add_i32 s2, s2, s3
-	s_mul_i32 s3, s22, s16
+	s_mul_i32 s3, s30, s24
 	v_mov_b32_e32 v0, s2
-	v_cmp_gt_i64_e32 vcc, s[20:21], v[16:17]
-	v_lshlrev_b32_e32 v20, 2, v28
-	s_mov_b32 s23, 0
-	v_cndmask_b32_e32 v23, 0, v0, vcc
+	v_cmp_gt_i64_e64 s[16:17], s[28:29], v[32:33]
+	v_lshlrev_b32_e32 v36, 2, v44
+	s_mov_b32 s19, 0
+	v_cndmask_b32_e64 v39, 0, v0, s[16:17]
 	v_mov_b32_e32 v0, s3
-	v_cndmask_b32_e32 v22, 0, v0, vcc
-	v_cmp_gt_i64_e64 s[2:3], v[22:23], v[20:21]
-	v_mov_b32_e32 v29, 0
-	v_mov_b32_e32 v19, 0
-	s_and_saveexec_b64 s[24:25], s[2:3]
-	s_cbranch_execnz .LBB10_10
-	s_or_b64 exec, exec, s[24:25]
+	v_cndmask_b32_e64 v38, 0, v0, s[16:17]
+	v_cmp_gt_i64_e32 vcc, v[38:39], v[36:37]
+	v_mov_b32_e32 v45, 0
+	v_mov_b32_e32 v35, 0
+	s_and_saveexec_b64 s[30:31], vcc
+	s_cbranch_execnz .LBB16_8
+	s_or_b64 exec, exec, s[30:31]
 	s_cmp_lt_u32 s33, 2
-	s_cbranch_scc0 .LBB10_21
-.LBB10_2:
+	s_cbranch_scc0 .LBB16_27
+.LBB16_2:
 	s_cmp_lt_u32 s33, 3
-	s_cbranch_scc0 .LBB10_22
-.LBB10_3:
+	s_cbranch_scc0 .LBB16_28
+.LBB16_3:
 	s_cmp_lt_u32 s33, 5
-	s_cbranch_scc0 .LBB10_23
-.LBB10_4:
+	s_cbranch_scc0 .LBB16_29
+.LBB16_4:
 	s_cmp_lt_u32 s33, 9
-	s_cbranch_scc0 .LBB10_24
-.LBB10_5:
+	s_cbranch_scc0 .LBB16_30
+.LBB16_5:
 	s_cmp_lt_u32 s33, 17
-	s_cbranch_scc0 .LBB10_25
-.LBB10_6:
+	s_cbranch_scc0 .LBB16_31
+.LBB16_6:
 	s_cmp_lt_u32 s33, 33
-	v_mbcnt_lo_u32_b32 v2, -1, 0
-	s_cbranch_scc0 .LBB10_26
-.LBB10_7:
+	s_cbranch_scc0 .LBB16_32
+.LBB16_7:
 	s_cmpk_lt_u32 s33, 0x41
-	s_cbranch_scc0 .LBB10_27
-.LBB10_8:
-	v_cmp_eq_u32_e64 s[0:1], 0, v28
-	s_and_b64 s[0:1], s[0:1], vcc
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execnz .LBB10_32
-.LBB10_9:
-	s_endpgm
-.LBB10_10:
-	s_load_dwordx2 s[26:27], s[0:1], 0x0
-	s_lshl_b32 s22, s33, 4
-	s_lshl_b32 s28, s33, 2
-	s_mov_b32 s29, s23
-	s_mov_b64 s[30:31], 0
-	v_mov_b32_e32 v19, 0
-	v_mov_b32_e32 v29, v21
-	v_mov_b64_e32 v[24:25], v[20:21]
-	s_branch .LBB10_12
-.LBB10_11:
-	s_or_b64 exec, exec, s[34:35]
+	s_cbranch_scc0 .LBB16_33
+	s_branch .LBB16_41
+.LBB16_8:
+	s_load_dwordx2 s[34:35], s[0:1], 0x0
+	s_lshl_b32 s0, s33, 3
+	s_or_b32 s43, s0, 4
+	s_lshl_b32 s0, s33, 4
+	s_or_b32 s45, s0, 4
+	s_mul_i32 s0, s33, 24
+	s_or_b32 s47, s0, 4
+	s_lshr_b64 s[0:1], s[24:25], 2
+	s_add_i32 s1, s0, -1
+	s_flbit_i32_b32 s1, s1
+	s_min_u32 s1, s1, 32
+	s_lshl_b32 s36, s33, 2
+	s_mul_i32 s44, s33, 12
+	s_mul_i32 s46, s33, 20
+	s_mul_i32 s48, s33, 28
+	s_ashr_i64 s[2:3], s[26:27], s1
+	s_sub_i32 s0, 0, s0
+	s_lshl_b32 s18, s33, 5
+	s_mov_b32 s37, s19
+	s_add_i32 s42, s36, 4
+	s_add_i32 s44, s44, 4
+	s_add_i32 s46, s46, 4
+	s_add_i32 s48, s48, 4
+	s_add_i32 s49, s2, 1
+	s_sub_i32 s50, 32, s1
+	v_mov_b32_e32 v46, s0
+	s_mov_b64 s[26:27], 0
+	v_mov_b32_e32 v35, 0
+	s_mov_b64 s[38:39], 0x7fffffff
+	v_bfrev_b32_e32 v47, -2
+	v_mov_b32_e32 v45, v37
+	v_mov_b64_e32 v[40:41], v[36:37]
+	;;#ASMSTART
+	;;#ASMEND
+	s_branch .LBB16_10
+.LBB16_9:
+	s_or_b64 exec, exec, s[40:41]
 	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v20, 0, v4
+	v_add_f32_e32 v36, 0, v4
 	v_fma_f32 v4, v4, v4, 0
-	v_add_f32_e32 v20, v5, v20
+	v_add_f32_e32 v36, v5, v36
 	v_fmac_f32_e32 v4, v5, v5
-	v_add_f32_e32 v5, v6, v20
+	v_add_f32_e32 v5, v6, v36
 	v_fmac_f32_e32 v4, v6, v6
 	v_add_f32_e32 v5, v7, v5
 	v_fmac_f32_e32 v4, v7, v7
-	v_cndmask_b32_e64 v5, 0, v5, s[0:1]
-	v_cndmask_b32_e64 v4, 0, v4, s[0:1]
+	v_cndmask_b32_e32 v5, 0, v5, vcc
+	v_cndmask_b32_e32 v4, 0, v4, vcc
 	v_add_f32_e32 v6, v5, v0
 	v_fma_f32 v0, v0, v0, v4
 	v_add_f32_e32 v6, v1, v6
@@ -3263,8 +5238,8 @@ batchnorm_stats__streamed_x4:
 	v_fmac_f32_e32 v0, v2, v2
 	v_add_f32_e32 v1, v3, v1
 	v_fmac_f32_e32 v0, v3, v3
-	v_cndmask_b32_e64 v1, v5, v1, s[2:3]
-	v_cndmask_b32_e64 v0, v4, v0, s[2:3]
+	v_cndmask_b32_e64 v1, v1, v5, s[2:3]
+	v_cndmask_b32_e64 v0, v0, v4, s[2:3]
 	v_add_f32_e32 v2, v1, v12
 	v_fma_f32 v3, v12, v12, v0
 	v_add_f32_e32 v2, v13, v2
@@ -3273,343 +5248,445 @@ batchnorm_stats__streamed_x4:
 	v_fmac_f32_e32 v3, v14, v14
 	v_add_f32_e32 v2, v15, v2
 	v_fmac_f32_e32 v3, v15, v15
-	v_cndmask_b32_e64 v1, v1, v2, s[4:5]
-	v_cndmask_b32_e64 v0, v0, v3, s[4:5]
+	v_cndmask_b32_e64 v1, v2, v1, s[4:5]
+	v_cndmask_b32_e64 v0, v3, v0, s[4:5]
 	v_add_f32_e32 v2, v1, v8
 	v_fma_f32 v3, v8, v8, v0
 	v_add_f32_e32 v2, v9, v2
 	v_fmac_f32_e32 v3, v9, v9
 	v_add_f32_e32 v2, v10, v2
 	v_fmac_f32_e32 v3, v10, v10
-	v_lshl_add_u64 v[24:25], v[24:25], 0, s[22:23]
 	v_add_f32_e32 v2, v11, v2
 	v_fmac_f32_e32 v3, v11, v11
-	v_cndmask_b32_e64 v1, v1, v2, s[6:7]
-	v_cndmask_b32_e64 v0, v0, v3, s[6:7]
-	v_cmp_ge_i64_e64 s[0:1], v[24:25], v[22:23]
-	v_add_f32_e32 v19, v19, v1
-	s_or_b64 s[30:31], s[0:1], s[30:31]
-	v_add_f32_e32 v29, v29, v0
-	s_andn2_b64 exec, exec, s[30:31]
-	s_cbranch_execz .LBB10_20
-.LBB10_12:
-	v_mov_b64_e32 v[2:3], v[24:25]
-	v_mov_b32_e32 v0, 0
+	v_cndmask_b32_e64 v1, v2, v1, s[6:7]
+	v_cndmask_b32_e64 v0, v3, v0, s[6:7]
+	v_add_f32_e32 v2, v1, v20
+	v_fma_f32 v3, v20, v20, v0
+	v_add_f32_e32 v2, v21, v2
+	v_fmac_f32_e32 v3, v21, v21
+	v_add_f32_e32 v2, v22, v2
+	v_fmac_f32_e32 v3, v22, v22
+	v_add_f32_e32 v2, v23, v2
+	v_fmac_f32_e32 v3, v23, v23
+	v_cndmask_b32_e64 v1, v2, v1, s[8:9]
+	v_cndmask_b32_e64 v0, v3, v0, s[8:9]
+	v_add_f32_e32 v2, v1, v16
+	v_fma_f32 v3, v16, v16, v0
+	v_add_f32_e32 v2, v17, v2
+	v_fmac_f32_e32 v3, v17, v17
+	v_add_f32_e32 v2, v18, v2
+	v_fmac_f32_e32 v3, v18, v18
+	v_add_f32_e32 v2, v19, v2
+	v_fmac_f32_e32 v3, v19, v19
+	v_cndmask_b32_e64 v1, v2, v1, s[10:11]
+	v_cndmask_b32_e64 v0, v3, v0, s[10:11]
+	v_add_f32_e32 v2, v1, v28
+	v_fma_f32 v3, v28, v28, v0
+	v_add_f32_e32 v2, v29, v2
+	v_fmac_f32_e32 v3, v29, v29
+	v_add_f32_e32 v2, v30, v2
+	v_fmac_f32_e32 v3, v30, v30
+	v_add_f32_e32 v2, v31, v2
+	v_fmac_f32_e32 v3, v31, v31
+	v_cndmask_b32_e64 v1, v2, v1, s[12:13]
+	v_cndmask_b32_e64 v0, v3, v0, s[12:13]
+	v_add_f32_e32 v2, v1, v24
+	v_fma_f32 v3, v24, v24, v0
+	v_add_f32_e32 v2, v25, v2
+	v_fmac_f32_e32 v3, v25, v25
+	v_add_f32_e32 v2, v26, v2
+	v_fmac_f32_e32 v3, v26, v26
+	v_lshl_add_u64 v[40:41], v[40:41], 0, s[18:19]
+	v_add_f32_e32 v2, v27, v2
+	v_fmac_f32_e32 v3, v27, v27
+	v_cndmask_b32_e64 v1, v2, v1, s[14:15]
+	v_cndmask_b32_e64 v0, v3, v0, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[40:41], v[38:39]
+	v_add_f32_e32 v35, v35, v1
+	s_or_b64 s[26:27], vcc, s[26:27]
+	v_add_f32_e32 v45, v45, v0
+	s_andn2_b64 exec, exec, s[26:27]
+	s_cbranch_execz .LBB16_26
+.LBB16_10:
+	v_mov_b64_e32 v[0:1], v[40:41]
 	;;#ASMSTART
 	;;#ASMEND
 	v_mov_b32_e32 v4, 0
-	v_cmp_lt_i64_e64 s[0:1], v[2:3], v[22:23]
+	v_mov_b64_e32 v[2:3], v[0:1]
+	v_sub_co_u32_e32 v0, vcc, v38, v0
 	v_mov_b32_e32 v5, 0
-	v_mov_b32_e32 v6, 0
-	v_mov_b32_e32 v7, v0
-	s_and_saveexec_b64 s[6:7], s[0:1]
-	s_cbranch_execz .LBB10_14
-	v_lshlrev_b32_e32 v1, 1, v2
-	v_alignbit_b32 v6, v3, v2, 31
-	v_mul_hi_u32 v20, v1, s18
-	v_mad_u64_u32 v[4:5], s[2:3], v6, s18, v[20:21]
-	v_mov_b32_e32 v20, v5
-	v_mov_b32_e32 v5, v21
-	v_mad_u64_u32 v[4:5], s[2:3], v1, s19, v[4:5]
-	v_mov_b32_e32 v4, v5
-	v_mov_b32_e32 v5, v21
-	v_lshl_add_u64 v[4:5], v[20:21], 0, v[4:5]
-	v_mad_u64_u32 v[4:5], s[2:3], v6, s19, v[4:5]
-	v_mul_lo_u32 v1, s17, v4
-	v_mul_lo_u32 v8, s16, v5
-	v_mad_u64_u32 v[6:7], s[2:3], s16, v4, 0
-	v_add3_u32 v1, v7, v8, v1
-	v_sub_co_u32_e64 v6, s[2:3], v2, v6
-	v_mov_b32_e32 v8, s16
 	s_nop 0
-	v_subb_co_u32_e64 v7, s[2:3], v3, v1, s[2:3]
-	v_cmp_le_i64_e64 s[2:3], s[16:17], v[6:7]
-	v_mov_b32_e32 v1, s17
-	v_mov_b32_e32 v9, s23
-	v_cndmask_b32_e64 v8, 0, v8, s[2:3]
-	v_sub_co_u32_e64 v6, s[4:5], v6, v8
-	v_cndmask_b32_e64 v8, 0, 1, s[2:3]
-	v_cndmask_b32_e64 v1, 0, v1, s[2:3]
-	v_lshl_add_u64 v[4:5], v[8:9], 0, v[4:5]
-	v_subb_co_u32_e64 v7, s[4:5], v7, v1, s[4:5]
-	v_mul_lo_u32 v1, v4, s21
-	v_mul_lo_u32 v8, v5, s20
-	v_mad_u64_u32 v[4:5], s[2:3], v4, s20, v[16:17]
-	v_add3_u32 v1, v8, v5, v1
-	v_mul_lo_u32 v1, v1, s16
-	v_mul_lo_u32 v8, v4, s17
-	v_mad_u64_u32 v[4:5], s[2:3], v4, s16, 0
-	v_add3_u32 v5, v5, v8, v1
+	v_subb_co_u32_e32 v1, vcc, v39, v1, vcc
+	v_cmp_gt_i64_e32 vcc, s[38:39], v[0:1]
+	v_mov_b32_e32 v6, 0
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cndmask_b32_e32 v26, v47, v0, vcc
+	v_mov_b32_e32 v0, 0
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v7, v0
+	v_cmp_lt_i32_e32 vcc, 3, v26
+	s_and_saveexec_b64 s[0:1], vcc
+	s_cbranch_execz .LBB16_12
+	v_alignbit_b32 v1, v3, v2, 1
+	v_and_b32_e32 v1, -2, v1
+	v_mul_hi_u32 v1, v1, s49
+	v_lshrrev_b32_e32 v1, s50, v1
+	v_mad_u64_u32 v[6:7], s[2:3], s28, v1, v[32:33]
+	v_mov_b32_e32 v8, v7
+	v_alignbit_b32 v4, v3, v2, 2
+	v_mad_u64_u32 v[8:9], s[2:3], s29, v1, v[8:9]
+	v_mad_u64_u32 v[4:5], s[2:3], v1, v46, v[4:5]
+	v_mul_lo_u32 v1, v8, s24
+	v_mul_lo_u32 v8, v6, s25
+	v_mad_u64_u32 v[6:7], s[2:3], v6, s24, 0
+	v_add3_u32 v7, v7, v8, v1
+	v_mov_b32_e32 v5, v37
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[4:5], v[4:5], 2, s[26:27]
-	v_lshl_add_u64 v[4:5], v[6:7], 2, v[4:5]
+	v_lshl_add_u64 v[6:7], v[6:7], 2, s[34:35]
+	v_lshl_add_u64 v[4:5], v[4:5], 4, v[6:7]
 	global_load_dwordx4 v[4:7], v[4:5], off
-.LBB10_14:
-	s_or_b64 exec, exec, s[6:7]
-	v_lshl_add_u64 v[8:9], v[2:3], 0, s[28:29]
-	v_cmp_lt_i64_e64 s[2:3], v[8:9], v[22:23]
+.LBB16_12:
+	s_or_b64 exec, exec, s[0:1]
+	v_lshl_add_u64 v[8:9], v[2:3], 0, s[36:37]
+	v_cmp_gt_i32_e64 s[2:3], s42, v26
+	v_cmp_le_i32_e64 s[0:1], s42, v26
 	v_mov_b32_e32 v1, v0
 	v_mov_b32_e32 v2, v0
 	v_mov_b32_e32 v3, v0
-	s_and_saveexec_b64 s[8:9], s[2:3]
-	s_cbranch_execz .LBB10_16
-	v_lshlrev_b32_e32 v2, 1, v8
-	v_alignbit_b32 v3, v9, v8, 31
-	v_mul_hi_u32 v20, v2, s18
-	v_mad_u64_u32 v[0:1], s[4:5], v3, s18, v[20:21]
-	v_mov_b32_e32 v20, v1
-	v_mov_b32_e32 v1, v21
-	v_mad_u64_u32 v[0:1], s[4:5], v2, s19, v[0:1]
-	v_mov_b32_e32 v0, v1
-	v_mov_b32_e32 v1, v21
-	v_lshl_add_u64 v[0:1], v[20:21], 0, v[0:1]
-	v_mad_u64_u32 v[0:1], s[4:5], v3, s19, v[0:1]
-	v_mul_lo_u32 v10, s17, v0
-	v_mul_lo_u32 v11, s16, v1
-	v_mad_u64_u32 v[2:3], s[4:5], s16, v0, 0
+	s_and_saveexec_b64 s[4:5], s[0:1]
+	s_cbranch_execz .LBB16_14
+	v_alignbit_b32 v0, v9, v8, 1
+	v_and_b32_e32 v0, -2, v0
+	v_mul_hi_u32 v0, v0, s49
+	v_lshrrev_b32_e32 v11, s50, v0
+	v_mad_u64_u32 v[2:3], s[0:1], s28, v11, v[32:33]
+	v_alignbit_b32 v0, v9, v8, 2
+	v_mov_b32_e32 v10, v3
+	v_mad_u64_u32 v[0:1], s[0:1], v11, v46, v[0:1]
+	v_mad_u64_u32 v[10:11], s[0:1], s29, v11, v[10:11]
+	v_mul_lo_u32 v10, v10, s24
+	v_mul_lo_u32 v11, v2, s25
+	v_mad_u64_u32 v[2:3], s[0:1], v2, s24, 0
 	v_add3_u32 v3, v3, v11, v10
-	v_sub_co_u32_e64 v2, s[4:5], v8, v2
-	v_mov_b32_e32 v11, s16
-	s_nop 0
-	v_subb_co_u32_e64 v3, s[4:5], v9, v3, s[4:5]
-	v_cmp_le_i64_e64 s[4:5], s[16:17], v[2:3]
-	v_mov_b32_e32 v10, s17
-	s_nop 0
-	v_cndmask_b32_e64 v11, 0, v11, s[4:5]
-	v_cndmask_b32_e64 v10, 0, v10, s[4:5]
-	v_sub_co_u32_e64 v2, s[6:7], v2, v11
-	v_mov_b32_e32 v11, s23
-	s_nop 0
-	v_subb_co_u32_e64 v3, s[6:7], v3, v10, s[6:7]
-	v_cndmask_b32_e64 v10, 0, 1, s[4:5]
-	v_lshl_add_u64 v[0:1], v[10:11], 0, v[0:1]
-	v_mul_lo_u32 v10, v0, s21
-	v_mul_lo_u32 v11, v1, s20
-	v_mad_u64_u32 v[0:1], s[4:5], v0, s20, v[16:17]
-	v_add3_u32 v1, v11, v1, v10
-	v_mul_lo_u32 v10, v1, s16
-	v_mul_lo_u32 v11, v0, s17
-	v_mad_u64_u32 v[0:1], s[4:5], v0, s16, 0
-	v_add3_u32 v1, v1, v11, v10
+	v_mov_b32_e32 v1, v37
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[0:1], v[0:1], 2, s[26:27]
-	v_lshl_add_u64 v[0:1], v[2:3], 2, v[0:1]
+	v_lshl_add_u64 v[2:3], v[2:3], 2, s[34:35]
+	v_lshl_add_u64 v[0:1], v[0:1], 4, v[2:3]
 	global_load_dwordx4 v[0:3], v[0:1], off
-.LBB10_16:
-	s_or_b64 exec, exec, s[8:9]
-	v_lshl_add_u64 v[10:11], v[8:9], 0, s[28:29]
+.LBB16_14:
+	s_or_b64 exec, exec, s[4:5]
+	v_lshl_add_u64 v[10:11], v[8:9], 0, s[36:37]
 	v_mov_b32_e32 v8, 0
-	v_cmp_lt_i64_e64 s[4:5], v[10:11], v[22:23]
+	v_cmp_gt_i32_e64 s[4:5], s43, v26
+	v_cmp_le_i32_e64 s[0:1], s43, v26
 	v_mov_b32_e32 v12, 0
 	v_mov_b32_e32 v13, 0
 	v_mov_b32_e32 v14, 0
 	v_mov_b32_e32 v15, v8
-	s_and_saveexec_b64 s[10:11], s[4:5]
-	s_cbranch_execz .LBB10_18
-	v_lshlrev_b32_e32 v9, 1, v10
-	v_alignbit_b32 v14, v11, v10, 31
-	v_mul_hi_u32 v20, v9, s18
-	v_mad_u64_u32 v[12:13], s[6:7], v14, s18, v[20:21]
-	v_mov_b32_e32 v20, v13
-	v_mov_b32_e32 v13, v21
-	v_mad_u64_u32 v[12:13], s[6:7], v9, s19, v[12:13]
-	v_mov_b32_e32 v12, v13
-	v_mov_b32_e32 v13, v21
-	v_lshl_add_u64 v[12:13], v[20:21], 0, v[12:13]
-	v_mad_u64_u32 v[12:13], s[6:7], v14, s19, v[12:13]
-	v_mul_lo_u32 v9, s17, v12
-	v_mul_lo_u32 v20, s16, v13
-	v_mad_u64_u32 v[14:15], s[6:7], s16, v12, 0
-	v_add3_u32 v9, v15, v20, v9
-	v_sub_co_u32_e64 v14, s[6:7], v10, v14
-	v_mov_b32_e32 v20, s16
-	s_nop 0
-	v_subb_co_u32_e64 v15, s[6:7], v11, v9, s[6:7]
-	v_cmp_le_i64_e64 s[6:7], s[16:17], v[14:15]
-	v_mov_b32_e32 v9, s17
-	v_mov_b32_e32 v27, s23
-	v_cndmask_b32_e64 v20, 0, v20, s[6:7]
-	v_cndmask_b32_e64 v26, 0, 1, s[6:7]
-	v_cndmask_b32_e64 v9, 0, v9, s[6:7]
-	v_sub_co_u32_e64 v14, s[8:9], v14, v20
-	v_lshl_add_u64 v[12:13], v[26:27], 0, v[12:13]
-	s_nop 0
-	v_subb_co_u32_e64 v15, s[8:9], v15, v9, s[8:9]
-	v_mul_lo_u32 v9, v12, s21
-	v_mul_lo_u32 v20, v13, s20
-	v_mad_u64_u32 v[12:13], s[6:7], v12, s20, v[16:17]
-	v_add3_u32 v9, v20, v13, v9
-	v_mul_lo_u32 v9, v9, s16
-	v_mul_lo_u32 v20, v12, s17
-	v_mad_u64_u32 v[12:13], s[6:7], v12, s16, 0
-	v_add3_u32 v13, v13, v20, v9
+	s_and_saveexec_b64 s[6:7], s[0:1]
+	s_cbranch_execz .LBB16_16
+	v_alignbit_b32 v9, v11, v10, 1
+	v_and_b32_e32 v9, -2, v9
+	v_mul_hi_u32 v9, v9, s49
+	v_lshrrev_b32_e32 v9, s50, v9
+	v_mad_u64_u32 v[14:15], s[0:1], s28, v9, v[32:33]
+	v_mov_b32_e32 v16, v15
+	v_alignbit_b32 v12, v11, v10, 2
+	v_mad_u64_u32 v[16:17], s[0:1], s29, v9, v[16:17]
+	v_mad_u64_u32 v[12:13], s[0:1], v9, v46, v[12:13]
+	v_mul_lo_u32 v9, v16, s24
+	v_mul_lo_u32 v16, v14, s25
+	v_mad_u64_u32 v[14:15], s[0:1], v14, s24, 0
+	v_add3_u32 v15, v15, v16, v9
+	v_mov_b32_e32 v13, v37
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[12:13], v[12:13], 2, s[26:27]
-	v_lshl_add_u64 v[12:13], v[14:15], 2, v[12:13]
+	v_lshl_add_u64 v[14:15], v[14:15], 2, s[34:35]
+	v_lshl_add_u64 v[12:13], v[12:13], 4, v[14:15]
 	global_load_dwordx4 v[12:15], v[12:13], off
-.LBB10_18:
-	s_or_b64 exec, exec, s[10:11]
-	v_lshl_add_u64 v[26:27], v[10:11], 0, s[28:29]
-	v_cmp_lt_i64_e64 s[6:7], v[26:27], v[22:23]
+.LBB16_16:
+	s_or_b64 exec, exec, s[6:7]
+	v_lshl_add_u64 v[16:17], v[10:11], 0, s[36:37]
+	v_cmp_gt_i32_e64 s[6:7], s44, v26
+	v_cmp_le_i32_e64 s[0:1], s44, v26
 	v_mov_b32_e32 v9, v8
 	v_mov_b32_e32 v10, v8
 	v_mov_b32_e32 v11, v8
-	s_and_saveexec_b64 s[34:35], s[6:7]
-	s_cbranch_execz .LBB10_11
-	v_lshlrev_b32_e32 v10, 1, v26
-	v_alignbit_b32 v11, v27, v26, 31
-	v_mul_hi_u32 v20, v10, s18
-	v_mad_u64_u32 v[8:9], s[8:9], v11, s18, v[20:21]
-	v_mov_b32_e32 v20, v9
-	v_mov_b32_e32 v9, v21
-	v_mad_u64_u32 v[8:9], s[8:9], v10, s19, v[8:9]
-	v_mov_b32_e32 v8, v9
-	v_mov_b32_e32 v9, v21
-	v_lshl_add_u64 v[8:9], v[20:21], 0, v[8:9]
-	v_mad_u64_u32 v[8:9], s[8:9], v11, s19, v[8:9]
-	v_mul_lo_u32 v20, s17, v8
-	v_mul_lo_u32 v30, s16, v9
-	v_mad_u64_u32 v[10:11], s[8:9], s16, v8, 0
-	v_add3_u32 v11, v11, v30, v20
-	v_sub_co_u32_e64 v10, s[8:9], v26, v10
-	v_mov_b32_e32 v26, s16
-	s_nop 0
-	v_subb_co_u32_e64 v11, s[8:9], v27, v11, s[8:9]
-	v_cmp_le_i64_e64 s[8:9], s[16:17], v[10:11]
-	v_mov_b32_e32 v20, s17
-	v_mov_b32_e32 v27, s23
-	v_cndmask_b32_e64 v26, 0, v26, s[8:9]
-	v_sub_co_u32_e64 v10, s[10:11], v10, v26
-	v_cndmask_b32_e64 v26, 0, 1, s[8:9]
-	v_cndmask_b32_e64 v20, 0, v20, s[8:9]
-	v_lshl_add_u64 v[8:9], v[26:27], 0, v[8:9]
-	v_subb_co_u32_e64 v11, s[10:11], v11, v20, s[10:11]
-	v_mul_lo_u32 v20, v8, s21
-	v_mul_lo_u32 v26, v9, s20
-	v_mad_u64_u32 v[8:9], s[8:9], v8, s20, v[16:17]
-	v_add3_u32 v9, v26, v9, v20
-	v_mul_lo_u32 v20, v9, s16
-	v_mul_lo_u32 v26, v8, s17
-	v_mad_u64_u32 v[8:9], s[8:9], v8, s16, 0
-	v_add3_u32 v9, v9, v26, v20
+	s_and_saveexec_b64 s[8:9], s[0:1]
+	s_cbranch_execz .LBB16_18
+	v_alignbit_b32 v8, v17, v16, 1
+	v_and_b32_e32 v8, -2, v8
+	v_mul_hi_u32 v8, v8, s49
+	v_lshrrev_b32_e32 v19, s50, v8
+	v_mad_u64_u32 v[10:11], s[0:1], s28, v19, v[32:33]
+	v_alignbit_b32 v8, v17, v16, 2
+	v_mov_b32_e32 v18, v11
+	v_mad_u64_u32 v[8:9], s[0:1], v19, v46, v[8:9]
+	v_mad_u64_u32 v[18:19], s[0:1], s29, v19, v[18:19]
+	v_mul_lo_u32 v18, v18, s24
+	v_mul_lo_u32 v19, v10, s25
+	v_mad_u64_u32 v[10:11], s[0:1], v10, s24, 0
+	v_add3_u32 v11, v11, v19, v18
+	v_mov_b32_e32 v9, v37
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[8:9], v[8:9], 2, s[26:27]
-	v_lshl_add_u64 v[8:9], v[10:11], 2, v[8:9]
+	v_lshl_add_u64 v[10:11], v[10:11], 2, s[34:35]
+	v_lshl_add_u64 v[8:9], v[8:9], 4, v[10:11]
 	global_load_dwordx4 v[8:11], v[8:9], off
-	s_branch .LBB10_11
-.LBB10_20:
+.LBB16_18:
+	s_or_b64 exec, exec, s[8:9]
+	v_lshl_add_u64 v[18:19], v[16:17], 0, s[36:37]
+	v_mov_b32_e32 v16, 0
+	v_cmp_gt_i32_e64 s[8:9], s45, v26
+	v_cmp_le_i32_e64 s[0:1], s45, v26
+	v_mov_b32_e32 v20, 0
+	v_mov_b32_e32 v21, 0
+	v_mov_b32_e32 v22, 0
+	v_mov_b32_e32 v23, v16
+	s_and_saveexec_b64 s[10:11], s[0:1]
+	s_cbranch_execz .LBB16_20
+	v_alignbit_b32 v17, v19, v18, 1
+	v_and_b32_e32 v17, -2, v17
+	v_mul_hi_u32 v17, v17, s49
+	v_lshrrev_b32_e32 v17, s50, v17
+	v_mad_u64_u32 v[22:23], s[0:1], s28, v17, v[32:33]
+	v_mov_b32_e32 v24, v23
+	v_alignbit_b32 v20, v19, v18, 2
+	v_mad_u64_u32 v[24:25], s[0:1], s29, v17, v[24:25]
+	v_mad_u64_u32 v[20:21], s[0:1], v17, v46, v[20:21]
+	v_mul_lo_u32 v17, v24, s24
+	v_mul_lo_u32 v24, v22, s25
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s24, 0
+	v_add3_u32 v23, v23, v24, v17
+	v_mov_b32_e32 v21, v37
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[34:35]
+	v_lshl_add_u64 v[20:21], v[20:21], 4, v[22:23]
+	global_load_dwordx4 v[20:23], v[20:21], off
+.LBB16_20:
+	s_or_b64 exec, exec, s[10:11]
+	v_lshl_add_u64 v[24:25], v[18:19], 0, s[36:37]
+	v_cmp_gt_i32_e64 s[10:11], s46, v26
+	v_cmp_le_i32_e64 s[0:1], s46, v26
+	v_mov_b32_e32 v17, v16
+	v_mov_b32_e32 v18, v16
+	v_mov_b32_e32 v19, v16
+	s_and_saveexec_b64 s[12:13], s[0:1]
+	s_cbranch_execz .LBB16_22
+	v_alignbit_b32 v16, v25, v24, 1
+	v_and_b32_e32 v16, -2, v16
+	v_mul_hi_u32 v16, v16, s49
+	v_lshrrev_b32_e32 v27, s50, v16
+	v_mad_u64_u32 v[18:19], s[0:1], s28, v27, v[32:33]
+	v_mov_b32_e32 v28, v19
+	v_alignbit_b32 v16, v25, v24, 2
+	v_mad_u64_u32 v[28:29], s[0:1], s29, v27, v[28:29]
+	v_mad_u64_u32 v[16:17], s[0:1], v27, v46, v[16:17]
+	v_mul_lo_u32 v27, v28, s24
+	v_mul_lo_u32 v28, v18, s25
+	v_mad_u64_u32 v[18:19], s[0:1], v18, s24, 0
+	v_add3_u32 v19, v19, v28, v27
+	v_mov_b32_e32 v17, v37
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[18:19], v[18:19], 2, s[34:35]
+	v_lshl_add_u64 v[16:17], v[16:17], 4, v[18:19]
+	global_load_dwordx4 v[16:19], v[16:17], off
+.LBB16_22:
+	s_or_b64 exec, exec, s[12:13]
+	v_lshl_add_u64 v[42:43], v[24:25], 0, s[36:37]
+	v_mov_b32_e32 v24, 0
+	v_cmp_gt_i32_e64 s[12:13], s47, v26
+	v_cmp_le_i32_e64 s[0:1], s47, v26
+	v_mov_b32_e32 v28, 0
+	v_mov_b32_e32 v29, 0
+	v_mov_b32_e32 v30, 0
+	v_mov_b32_e32 v31, v24
+	s_and_saveexec_b64 s[14:15], s[0:1]
+	s_cbranch_execz .LBB16_24
+	v_alignbit_b32 v25, v43, v42, 1
+	v_and_b32_e32 v25, -2, v25
+	v_mul_hi_u32 v25, v25, s49
+	v_lshrrev_b32_e32 v25, s50, v25
+	v_mad_u64_u32 v[30:31], s[0:1], s28, v25, v[32:33]
+	v_mov_b32_e32 v36, v31
+	v_alignbit_b32 v28, v43, v42, 2
+	v_mad_u64_u32 v[48:49], s[0:1], s29, v25, v[36:37]
+	v_mad_u64_u32 v[28:29], s[0:1], v25, v46, v[28:29]
+	v_mul_lo_u32 v25, v48, s24
+	v_mul_lo_u32 v27, v30, s25
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s24, 0
+	v_add3_u32 v31, v31, v27, v25
+	v_mov_b32_e32 v29, v37
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[34:35]
+	v_lshl_add_u64 v[28:29], v[28:29], 4, v[30:31]
+	global_load_dwordx4 v[28:31], v[28:29], off
+.LBB16_24:
+	s_or_b64 exec, exec, s[14:15]
+	v_cmp_gt_i32_e64 s[14:15], s48, v26
+	v_cmp_le_i32_e64 s[0:1], s48, v26
+	v_mov_b32_e32 v25, v24
+	v_mov_b32_e32 v26, v24
+	v_mov_b32_e32 v27, v24
+	s_and_saveexec_b64 s[40:41], s[0:1]
+	s_cbranch_execz .LBB16_9
+	v_lshl_add_u64 v[24:25], v[42:43], 0, s[36:37]
+	v_alignbit_b32 v26, v25, v24, 1
+	v_and_b32_e32 v26, -2, v26
+	v_mul_hi_u32 v26, v26, s49
+	v_lshrrev_b32_e32 v42, s50, v26
+	v_mad_u64_u32 v[26:27], s[0:1], s28, v42, v[32:33]
+	v_alignbit_b32 v24, v25, v24, 2
+	v_mov_b32_e32 v36, v27
+	v_mad_u64_u32 v[24:25], s[0:1], v42, v46, v[24:25]
+	v_mad_u64_u32 v[42:43], s[0:1], s29, v42, v[36:37]
+	v_mul_lo_u32 v36, v42, s24
+	v_mul_lo_u32 v42, v26, s25
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s24, 0
+	v_add3_u32 v27, v27, v42, v36
+	v_mov_b32_e32 v25, v37
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[34:35]
+	v_lshl_add_u64 v[24:25], v[24:25], 4, v[26:27]
+	global_load_dwordx4 v[24:27], v[24:25], off
+	s_branch .LBB16_9
+.LBB16_26:
+	s_or_b64 exec, exec, s[26:27]
 	s_or_b64 exec, exec, s[30:31]
-	s_or_b64 exec, exec, s[24:25]
 	s_cmp_lt_u32 s33, 2
-	s_cbranch_scc1 .LBB10_2
-.LBB10_21:
-	v_add_f32_dpp v19, v19, v19 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v29, v29, v29 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cbranch_scc1 .LBB16_2
+.LBB16_27:
+	v_add_f32_dpp v35, v35, v35 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v45, v45, v45 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	s_cmp_lt_u32 s33, 3
-	s_cbranch_scc1 .LBB10_3
-.LBB10_22:
-	v_add_f32_dpp v19, v19, v19 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v29, v29, v29 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cbranch_scc1 .LBB16_3
+.LBB16_28:
+	v_add_f32_dpp v35, v35, v35 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v45, v45, v45 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	s_cmp_lt_u32 s33, 5
-	s_cbranch_scc1 .LBB10_4
-.LBB10_23:
-	ds_swizzle_b32 v0, v19 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v1, v29 offset:swizzle(SWAP,4)
+	s_cbranch_scc1 .LBB16_4
+.LBB16_29:
+	ds_swizzle_b32 v0, v35 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v1, v45 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v19, v19, v0
-	v_add_f32_e32 v29, v29, v1
+	v_add_f32_e32 v35, v35, v0
+	v_add_f32_e32 v45, v45, v1
 	s_cmp_lt_u32 s33, 9
-	s_cbranch_scc1 .LBB10_5
-.LBB10_24:
-	ds_swizzle_b32 v0, v19 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v1, v29 offset:swizzle(SWAP,8)
+	s_cbranch_scc1 .LBB16_5
+.LBB16_30:
+	ds_swizzle_b32 v0, v35 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v1, v45 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v19, v19, v0
-	v_add_f32_e32 v29, v29, v1
+	v_add_f32_e32 v35, v35, v0
+	v_add_f32_e32 v45, v45, v1
 	s_cmp_lt_u32 s33, 17
-	s_cbranch_scc1 .LBB10_6
-.LBB10_25:
-	ds_swizzle_b32 v0, v19 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v1, v29 offset:swizzle(SWAP,16)
+	s_cbranch_scc1 .LBB16_6
+.LBB16_31:
+	ds_swizzle_b32 v0, v35 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v1, v45 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v19, v19, v0
-	v_add_f32_e32 v29, v29, v1
+	v_add_f32_e32 v35, v35, v0
+	v_add_f32_e32 v45, v45, v1
 	s_cmp_lt_u32 s33, 33
-	v_mbcnt_lo_u32_b32 v2, -1, 0
-	s_cbranch_scc1 .LBB10_7
-.LBB10_26:
-	v_mbcnt_hi_u32_b32 v0, -1, v2
+	s_cbranch_scc1 .LBB16_7
+.LBB16_32:
+	v_mbcnt_lo_u32_b32 v0, -1, 0
+	v_mbcnt_hi_u32_b32 v0, -1, v0
 	v_lshlrev_b32_e32 v0, 2, v0
 	v_xor_b32_e32 v0, 0x80, v0
-	ds_bpermute_b32 v1, v0, v19
-	ds_bpermute_b32 v0, v0, v29
+	ds_bpermute_b32 v1, v0, v35
+	ds_bpermute_b32 v0, v0, v45
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v19, v19, v1
-	v_add_f32_e32 v29, v29, v0
+	v_add_f32_e32 v35, v35, v1
+	v_add_f32_e32 v45, v45, v0
 	s_cmpk_lt_u32 s33, 0x41
-	s_cbranch_scc1 .LBB10_8
-.LBB10_27:
-	v_and_b32_e32 v3, 63, v28
-	s_lshr_b32 s4, s33, 6
-	v_cmp_eq_u32_e64 s[0:1], 0, v3
-	v_mul_u32_u24_e32 v4, s4, v18
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	v_lshrrev_b32_e32 v0, 6, v28
-	v_add_lshl_u32 v0, v4, v0, 2
-	ds_write2_b32 v0, v19, v29 offset1:16
-	s_or_b64 exec, exec, s[2:3]
-	v_cmp_gt_u32_e64 s[0:1], s4, v3
+	s_cbranch_scc1 .LBB16_41
+.LBB16_33:
+	v_and_b32_e32 v0, 63, v44
+	s_lshr_b32 s2, s33, 6
+	v_cmp_eq_u32_e32 vcc, 0, v0
+	v_mul_u32_u24_e32 v2, s2, v34
+	s_and_saveexec_b64 s[0:1], vcc
+	v_lshrrev_b32_e32 v1, 6, v44
+	v_add_lshl_u32 v1, v2, v1, 2
+	ds_write2_b32 v1, v35, v45 offset1:16
+	s_or_b64 exec, exec, s[0:1]
+	s_cmpk_gt_u32 s33, 0x23f
+	v_and_b32_e32 v1, 7, v44
+	s_cselect_b64 vcc, -1, 0
+	v_cndmask_b32_e32 v3, v1, v0, vcc
+	v_cmp_gt_u32_e64 s[0:1], s2, v3
 	v_mov_b32_e32 v0, 0
 	v_mov_b32_e32 v1, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	v_add_lshl_u32 v0, v4, v3, 2
+	v_add_lshl_u32 v0, v2, v3, 2
 	ds_read2_b32 v[0:1], v0 offset1:16
 	s_or_b64 exec, exec, s[2:3]
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_dpp v0, v0, v0 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v1, v1, v1 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_mbcnt_hi_u32_b32 v2, -1, v2
+	v_cndmask_b32_e64 v4, 0, 1, vcc
 	v_add_f32_dpp v0, v0, v0 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v1, v1, v1 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	ds_swizzle_b32 v3, v0 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v4, v1 offset:swizzle(SWAP,4)
-	v_lshlrev_b32_e32 v2, 2, v2
-	v_xor_b32_e32 v2, 0x80, v2
+	ds_swizzle_b32 v2, v0 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v3, v1 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[0:1], 1, v4
+	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v0, v0, v3
+	v_add_f32_e32 v35, v0, v2
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v4
-	ds_swizzle_b32 v3, v0 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v4, v1 offset:swizzle(SWAP,8)
+	v_add_f32_e32 v45, v1, v3
+	s_cbranch_vccz .LBB16_44
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB16_45
+.LBB16_39:
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB16_41
+.LBB16_40:
+	v_mbcnt_lo_u32_b32 v0, -1, 0
+	v_mbcnt_hi_u32_b32 v0, -1, v0
+	v_lshlrev_b32_e32 v0, 2, v0
+	v_xor_b32_e32 v0, 0x80, v0
+	ds_bpermute_b32 v1, v0, v35
+	ds_bpermute_b32 v0, v0, v45
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v0, v0, v3
+	v_add_f32_e32 v35, v35, v1
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v4
-	ds_swizzle_b32 v3, v0 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v4, v1 offset:swizzle(SWAP,16)
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v0, v0, v3
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v4
-	ds_bpermute_b32 v3, v2, v0
-	ds_bpermute_b32 v2, v2, v1
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v19, v0, v3
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v29, v1, v2
-	v_cmp_eq_u32_e64 s[0:1], 0, v28
-	s_and_b64 s[0:1], s[0:1], vcc
+	v_add_f32_e32 v45, v45, v0
+.LBB16_41:
+	v_cmp_eq_u32_e32 vcc, 0, v44
+	s_and_b64 s[0:1], vcc, s[16:17]
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB10_9
-.LBB10_32:
-	v_lshlrev_b64 v[0:1], 2, v[16:17]
-	v_lshl_add_u64 v[2:3], s[14:15], 0, v[0:1]
-	v_lshl_add_u64 v[0:1], s[12:13], 0, v[0:1]
-	global_store_dword v[0:1], v19, off
-	global_store_dword v[2:3], v29, off
+	s_cbranch_execz .LBB16_43
+	v_lshlrev_b64 v[0:1], 2, v[32:33]
+	v_lshl_add_u64 v[2:3], s[22:23], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[20:21], 0, v[0:1]
+	global_store_dword v[0:1], v35, off
+	global_store_dword v[2:3], v45, off
+.LBB16_43:
 	s_endpgm
+.LBB16_44:
+	ds_swizzle_b32 v0, v35 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v1, v45 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v35, v35, v0
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v45, v45, v1
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB16_39
+.LBB16_45:
+	ds_swizzle_b32 v0, v35 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v1, v45 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v35, v35, v0
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v45, v45, v1
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB16_40
+	s_branch .LBB16_41
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel batchnorm_stats__streamed_x4
@@ -3631,9 +5708,9 @@ batchnorm_stats__streamed_x4:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 31
-		.amdhsa_next_free_sgpr 36
-		.amdhsa_accum_offset 32
+		.amdhsa_next_free_vgpr 50
+		.amdhsa_next_free_sgpr 51
+		.amdhsa_accum_offset 52
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -3653,12 +5730,12 @@ batchnorm_stats__streamed_x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end10:
-	.size	batchnorm_stats__streamed_x4, .Lfunc_end10-batchnorm_stats__streamed_x4
+.Lfunc_end16:
+	.size	batchnorm_stats__streamed_x4, .Lfunc_end16-batchnorm_stats__streamed_x4
 
-	.set batchnorm_stats__streamed_x4.num_vgpr, 31
+	.set batchnorm_stats__streamed_x4.num_vgpr, 50
 	.set batchnorm_stats__streamed_x4.num_agpr, 0
-	.set batchnorm_stats__streamed_x4.numbered_sgpr, 36
+	.set batchnorm_stats__streamed_x4.numbered_sgpr, 51
 	.set batchnorm_stats__streamed_x4.num_named_barrier, 0
 	.set batchnorm_stats__streamed_x4.private_seg_size, 0
 	.set batchnorm_stats__streamed_x4.uses_vcc, 1
@@ -3670,10 +5747,10 @@ batchnorm_stats__streamed_x4:
 	.p2align	8
 	.type	batchnorm_stats__part0_x1,@function
 batchnorm_stats__part0_x1:
-	s_mov_b32 s18, s3
+	s_mov_b32 s48, s3
 	s_load_dword s3, s[0:1], 0x4c
-	s_load_dwordx8 s[20:27], s[0:1], 0x8
-	s_load_dwordx4 s[28:31], s[0:1], 0x28
+	s_load_dwordx8 s[36:43], s[0:1], 0x8
+	s_load_dwordx4 s[44:47], s[0:1], 0x28
 	s_load_dwordx2 s[4:5], s[0:1], 0x38
 	v_mov_b32_e32 v7, 0
 	v_bfe_u32 v4, v0, 10, 10
@@ -3683,494 +5760,961 @@ batchnorm_stats__part0_x1:
 	v_mov_b32_e32 v1, s2
 	s_and_b32 s33, s3, 0xffff
 	v_mad_i64_i32 v[2:3], s[2:3], s6, v1, v[4:5]
-	s_mul_i32 s2, s4, s25
-	s_mul_hi_u32 s3, s4, s24
+	s_mul_i32 s2, s4, s41
+	s_mul_hi_u32 s3, s4, s40
 	s_add_i32 s2, s3, s2
-	s_mul_i32 s3, s5, s24
+	s_mul_i32 s3, s5, s40
 	s_add_i32 s2, s2, s3
-	s_mul_i32 s3, s4, s24
+	s_mul_i32 s3, s4, s40
 	v_mov_b32_e32 v1, s2
-	v_cmp_gt_i64_e32 vcc, s[28:29], v[2:3]
-	v_and_b32_e32 v5, 63, v0
-	s_lshl_b32 s4, s33, 3
-	v_cndmask_b32_e32 v9, 0, v1, vcc
+	v_cmp_gt_i64_e64 s[34:35], s[44:45], v[2:3]
+	v_bfe_u32 v5, v0, 6, 4
+	s_lshl_b32 s2, s33, 4
+	v_cndmask_b32_e64 v9, 0, v1, s[34:35]
 	v_mov_b32_e32 v1, s3
-	v_cndmask_b32_e32 v8, 0, v1, vcc
-	v_bfe_u32 v1, v0, 6, 4
-	v_lshl_or_b32 v6, v1, 9, v5
-	v_mov_b32_e32 v10, s18
-	v_mad_i64_i32 v[10:11], s[2:3], s4, v10, v[6:7]
-	s_mov_b32 s56, 0
-	s_ashr_i32 s19, s18, 31
-	v_cmp_lt_i64_e64 s[2:3], v[10:11], v[8:9]
-	v_mov_b32_e32 v17, 0
+	v_cndmask_b32_e64 v8, 0, v1, s[34:35]
+	v_and_b32_e32 v1, 63, v0
+	v_lshl_or_b32 v6, v5, 10, v1
+	v_mov_b32_e32 v10, s48
+	v_mad_i64_i32 v[10:11], s[4:5], s2, v10, v[6:7]
+	s_mov_b32 s86, 0
+	s_ashr_i32 s49, s48, 31
+	v_cmp_lt_i64_e32 vcc, v[10:11], v[8:9]
 	v_mov_b32_e32 v16, 0
-	s_and_saveexec_b64 s[34:35], s[2:3]
-	s_cbranch_execz .LBB11_20
-	s_load_dwordx2 s[36:37], s[0:1], 0x0
-	s_mul_i32 s0, s31, s4
-	s_mul_hi_u32 s1, s30, s4
-	s_add_i32 s39, s1, s0
-	s_mul_i32 s38, s30, s4
-	s_mov_b64 s[40:41], 0
+	v_mov_b32_e32 v14, 0
+	s_and_saveexec_b64 s[50:51], vcc
+	s_cbranch_execz .LBB17_36
+	s_load_dwordx2 s[52:53], s[0:1], 0x0
+	s_mul_i32 s0, s47, s2
+	s_mul_hi_u32 s1, s46, s2
+	s_add_i32 s55, s1, s0
+	s_mul_i32 s54, s46, s2
+	s_mov_b64 s[56:57], 0
+	v_mov_b32_e32 v14, 0
+	v_bfrev_b32_e32 v15, -2
+	s_mov_b64 s[58:59], 0xc0
+	s_movk_i32 s87, 0x100
+	s_mov_b64 s[60:61], 0x100
+	s_movk_i32 s88, 0x140
+	s_mov_b64 s[62:63], 0x140
+	s_movk_i32 s89, 0x180
+	s_mov_b64 s[64:65], 0x180
+	s_movk_i32 s90, 0x1c0
+	s_mov_b64 s[66:67], 0x1c0
+	s_movk_i32 s91, 0x200
+	s_mov_b64 s[68:69], 0x200
+	s_movk_i32 s92, 0x240
+	s_mov_b64 s[70:71], 0x240
+	s_movk_i32 s93, 0x280
+	s_mov_b64 s[72:73], 0x280
+	s_movk_i32 s94, 0x2c0
+	s_mov_b64 s[74:75], 0x2c0
+	s_movk_i32 s95, 0x300
+	s_mov_b64 s[76:77], 0x300
+	s_movk_i32 s96, 0x340
+	s_mov_b64 s[78:79], 0x340
+	s_movk_i32 s97, 0x380
+	s_mov_b64 s[80:81], 0x380
+	s_movk_i32 s98, 0x3c0
+	s_mov_b64 s[82:83], 0x3c0
 	v_mov_b32_e32 v16, 0
-	s_mov_b64 s[42:43], 0x80
-	s_mov_b64 s[44:45], 0xc0
-	s_mov_b64 s[46:47], 0x100
-	s_mov_b64 s[48:49], 0x140
-	s_mov_b64 s[50:51], 0x180
-	s_mov_b64 s[52:53], 0x1c0
-	v_mov_b32_e32 v17, 0
-	s_branch .LBB11_3
-.LBB11_2:
-	s_or_b64 exec, exec, s[54:55]
+	s_branch .LBB17_3
+.LBB17_2:
+	s_or_b64 exec, exec, s[84:85]
 	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v6, 0, v19
-	v_fma_f32 v12, v19, v19, 0
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_cndmask_b32_e64 v12, 0, v12, s[0:1]
-	v_add_f32_e32 v13, v6, v18
-	v_fma_f32 v14, v18, v18, v12
+	v_add_f32_e32 v6, 0, v18
+	v_fma_f32 v12, v18, v18, 0
+	v_cndmask_b32_e32 v6, 0, v6, vcc
+	v_cndmask_b32_e32 v12, 0, v12, vcc
+	v_add_f32_e32 v13, v6, v17
+	v_fma_f32 v17, v17, v17, v12
 	v_cndmask_b32_e64 v6, v6, v13, s[2:3]
-	v_cndmask_b32_e64 v12, v12, v14, s[2:3]
+	v_cndmask_b32_e64 v12, v12, v17, s[2:3]
 	v_add_f32_e32 v13, v6, v21
-	v_fma_f32 v14, v21, v21, v12
+	v_fma_f32 v17, v21, v21, v12
 	v_cndmask_b32_e64 v6, v6, v13, s[4:5]
-	v_cndmask_b32_e64 v12, v12, v14, s[4:5]
+	v_cndmask_b32_e64 v12, v12, v17, s[4:5]
 	v_add_f32_e32 v13, v6, v20
-	v_fma_f32 v14, v20, v20, v12
+	v_fma_f32 v17, v20, v20, v12
 	v_cndmask_b32_e64 v6, v6, v13, s[6:7]
-	v_cndmask_b32_e64 v12, v12, v14, s[6:7]
+	v_cndmask_b32_e64 v12, v12, v17, s[6:7]
 	v_add_f32_e32 v13, v6, v23
-	v_fma_f32 v14, v23, v23, v12
+	v_fma_f32 v17, v23, v23, v12
 	v_cndmask_b32_e64 v6, v6, v13, s[8:9]
-	v_cndmask_b32_e64 v12, v12, v14, s[8:9]
+	v_cndmask_b32_e64 v12, v12, v17, s[8:9]
 	v_add_f32_e32 v13, v6, v22
-	v_fma_f32 v14, v22, v22, v12
+	v_fma_f32 v17, v22, v22, v12
 	v_cndmask_b32_e64 v6, v6, v13, s[10:11]
-	v_cndmask_b32_e64 v12, v12, v14, s[10:11]
+	v_cndmask_b32_e64 v12, v12, v17, s[10:11]
 	v_add_f32_e32 v13, v6, v25
-	v_fma_f32 v14, v25, v25, v12
+	v_fma_f32 v17, v25, v25, v12
 	v_cndmask_b32_e64 v6, v6, v13, s[12:13]
-	v_cndmask_b32_e64 v12, v12, v14, s[12:13]
-	v_lshl_add_u64 v[10:11], v[10:11], 0, s[38:39]
+	v_cndmask_b32_e64 v12, v12, v17, s[12:13]
 	v_add_f32_e32 v13, v6, v24
-	v_fma_f32 v14, v24, v24, v12
+	v_fma_f32 v17, v24, v24, v12
 	v_cndmask_b32_e64 v6, v6, v13, s[14:15]
-	v_cndmask_b32_e64 v12, v12, v14, s[14:15]
-	v_cmp_ge_i64_e64 s[0:1], v[10:11], v[8:9]
-	v_add_f32_e32 v16, v16, v6
-	s_or_b64 s[40:41], s[0:1], s[40:41]
-	v_add_f32_e32 v17, v17, v12
-	s_andn2_b64 exec, exec, s[40:41]
-	s_cbranch_execz .LBB11_19
-.LBB11_3:
-	v_mov_b64_e32 v[12:13], v[10:11]
-	v_mov_b32_e32 v18, 0
+	v_cndmask_b32_e64 v12, v12, v17, s[14:15]
+	v_add_f32_e32 v13, v6, v27
+	v_fma_f32 v17, v27, v27, v12
+	v_cndmask_b32_e64 v6, v6, v13, s[16:17]
+	v_cndmask_b32_e64 v12, v12, v17, s[16:17]
+	v_add_f32_e32 v13, v6, v26
+	v_fma_f32 v17, v26, v26, v12
+	v_cndmask_b32_e64 v6, v6, v13, s[18:19]
+	v_cndmask_b32_e64 v12, v12, v17, s[18:19]
+	v_add_f32_e32 v13, v6, v29
+	v_fma_f32 v17, v29, v29, v12
+	v_cndmask_b32_e64 v6, v6, v13, s[20:21]
+	v_cndmask_b32_e64 v12, v12, v17, s[20:21]
+	v_add_f32_e32 v13, v6, v28
+	v_fma_f32 v17, v28, v28, v12
+	v_cndmask_b32_e64 v6, v6, v13, s[22:23]
+	v_cndmask_b32_e64 v12, v12, v17, s[22:23]
+	v_add_f32_e32 v13, v6, v31
+	v_fma_f32 v17, v31, v31, v12
+	v_cndmask_b32_e64 v6, v6, v13, s[24:25]
+	v_cndmask_b32_e64 v12, v12, v17, s[24:25]
+	v_add_f32_e32 v13, v6, v30
+	v_fma_f32 v17, v30, v30, v12
+	v_cndmask_b32_e64 v6, v6, v13, s[26:27]
+	v_cndmask_b32_e64 v12, v12, v17, s[26:27]
+	v_add_f32_e32 v13, v6, v33
+	v_fma_f32 v17, v33, v33, v12
+	v_cndmask_b32_e64 v6, v6, v13, s[28:29]
+	v_cndmask_b32_e64 v12, v12, v17, s[28:29]
+	v_lshl_add_u64 v[10:11], v[10:11], 0, s[54:55]
+	v_add_f32_e32 v13, v6, v32
+	v_fma_f32 v17, v32, v32, v12
+	v_cndmask_b32_e64 v6, v6, v13, s[30:31]
+	v_cndmask_b32_e64 v12, v12, v17, s[30:31]
+	v_cmp_ge_i64_e32 vcc, v[10:11], v[8:9]
+	v_add_f32_e32 v14, v14, v6
+	s_or_b64 s[56:57], vcc, s[56:57]
+	v_add_f32_e32 v16, v16, v12
+	s_andn2_b64 exec, exec, s[56:57]
+	s_cbranch_execz .LBB17_35
+.LBB17_3:
+	v_mov_b64_e32 v[18:19], v[10:11]
 	;;#ASMSTART
 	;;#ASMEND
-	v_mov_b32_e32 v19, v18
-	v_cmp_lt_i64_e64 s[0:1], v[12:13], v[8:9]
-	s_and_saveexec_b64 s[6:7], s[0:1]
-	s_cbranch_execz .LBB11_5
-	v_lshlrev_b32_e32 v19, 1, v12
-	v_alignbit_b32 v20, v13, v12, 31
-	v_mul_hi_u32 v6, v19, s26
-	v_mad_u64_u32 v[14:15], s[2:3], v20, s26, v[6:7]
-	v_mov_b32_e32 v6, v15
-	v_mov_b32_e32 v15, v7
-	v_mad_u64_u32 v[14:15], s[2:3], v19, s27, v[14:15]
-	v_mov_b32_e32 v14, v15
-	v_mov_b32_e32 v15, v7
-	v_lshl_add_u64 v[14:15], v[6:7], 0, v[14:15]
-	v_mad_u64_u32 v[14:15], s[2:3], v20, s27, v[14:15]
-	v_mul_lo_u32 v6, s25, v14
-	v_mul_lo_u32 v19, s24, v15
-	v_mad_u64_u32 v[20:21], s[2:3], s24, v14, 0
-	v_add3_u32 v6, v21, v19, v6
-	v_sub_co_u32_e64 v20, s[2:3], v12, v20
-	v_mov_b32_e32 v19, s24
+	s_mov_b64 s[0:1], 0x7fffffff
+	v_mov_b64_e32 v[12:13], v[18:19]
+	v_sub_co_u32_e32 v18, vcc, v8, v18
+	v_mov_b32_e32 v17, 0
 	s_nop 0
-	v_subb_co_u32_e64 v21, s[2:3], v13, v6, s[2:3]
-	v_cmp_le_i64_e64 s[2:3], s[24:25], v[20:21]
-	v_mov_b32_e32 v6, s25
-	v_mov_b32_e32 v23, s56
-	v_cndmask_b32_e64 v19, 0, v19, s[2:3]
-	v_cndmask_b32_e64 v22, 0, 1, s[2:3]
-	v_cndmask_b32_e64 v6, 0, v6, s[2:3]
-	v_sub_co_u32_e64 v20, s[4:5], v20, v19
-	v_lshl_add_u64 v[14:15], v[22:23], 0, v[14:15]
-	s_nop 0
-	v_subb_co_u32_e64 v21, s[4:5], v21, v6, s[4:5]
-	v_mul_lo_u32 v6, v14, s29
-	v_mul_lo_u32 v19, v15, s28
-	v_mad_u64_u32 v[14:15], s[2:3], v14, s28, v[2:3]
-	v_add3_u32 v6, v19, v15, v6
-	v_mul_lo_u32 v6, v6, s24
-	v_mul_lo_u32 v19, v14, s25
-	v_mad_u64_u32 v[14:15], s[2:3], v14, s24, 0
-	v_add3_u32 v15, v15, v19, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[14:15], v[14:15], 2, s[36:37]
-	v_lshl_add_u64 v[14:15], v[20:21], 2, v[14:15]
-	global_load_dword v19, v[14:15], off
-.LBB11_5:
-	s_or_b64 exec, exec, s[6:7]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, 64
-	v_cmp_lt_i64_e64 s[2:3], v[14:15], v[8:9]
-	s_and_saveexec_b64 s[6:7], s[2:3]
-	s_cbranch_execz .LBB11_7
-	v_lshlrev_b32_e32 v18, 1, v14
-	v_alignbit_b32 v22, v15, v14, 31
-	v_mul_hi_u32 v6, v18, s26
-	v_mad_u64_u32 v[20:21], s[4:5], v22, s26, v[6:7]
+	v_subb_co_u32_e32 v19, vcc, v9, v19, vcc
+	v_cmp_gt_i64_e32 vcc, s[0:1], v[18:19]
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 1
+	v_cndmask_b32_e32 v19, v15, v18, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v18, v17
+	v_cmp_lt_i32_e32 vcc, 0, v19
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB17_5
+	v_lshlrev_b32_e32 v18, 1, v12
+	v_alignbit_b32 v22, v13, v12, 31
+	v_mul_hi_u32 v6, v18, s42
+	v_mad_u64_u32 v[20:21], s[0:1], v22, s42, v[6:7]
 	v_mov_b32_e32 v6, v21
 	v_mov_b32_e32 v21, v7
-	v_mad_u64_u32 v[20:21], s[4:5], v18, s27, v[20:21]
+	v_mad_u64_u32 v[20:21], s[0:1], v18, s43, v[20:21]
 	v_mov_b32_e32 v20, v21
 	v_mov_b32_e32 v21, v7
 	v_lshl_add_u64 v[20:21], v[6:7], 0, v[20:21]
-	v_mad_u64_u32 v[20:21], s[4:5], v22, s27, v[20:21]
-	v_mul_lo_u32 v6, s25, v20
-	v_mul_lo_u32 v18, s24, v21
-	v_mad_u64_u32 v[22:23], s[4:5], s24, v20, 0
+	v_mad_u64_u32 v[20:21], s[0:1], v22, s43, v[20:21]
+	v_mul_lo_u32 v6, s41, v20
+	v_mul_lo_u32 v18, s40, v21
+	v_mad_u64_u32 v[22:23], s[0:1], s40, v20, 0
 	v_add3_u32 v6, v23, v18, v6
-	v_sub_co_u32_e64 v14, s[4:5], v14, v22
-	v_mov_b32_e32 v18, s25
+	v_sub_co_u32_e64 v22, s[0:1], v12, v22
+	v_mov_b32_e32 v18, s40
 	s_nop 0
-	v_subb_co_u32_e64 v15, s[4:5], v15, v6, s[4:5]
-	v_cmp_le_i64_e64 s[4:5], s[24:25], v[14:15]
-	v_mov_b32_e32 v14, s24
-	v_mov_b32_e32 v15, s56
-	v_cndmask_b32_e64 v23, 0, v14, s[4:5]
-	v_cndmask_b32_e64 v14, 0, 1, s[4:5]
-	v_lshl_add_u64 v[14:15], v[14:15], 0, v[20:21]
-	v_cndmask_b32_e64 v18, 0, v18, s[4:5]
-	v_mul_lo_u32 v20, v14, s29
-	v_mul_lo_u32 v21, v15, s28
-	v_mad_u64_u32 v[14:15], s[4:5], v14, s28, v[2:3]
-	v_add3_u32 v15, v21, v15, v20
-	v_mul_lo_u32 v20, v15, s24
-	v_mul_lo_u32 v21, v14, s25
-	v_mad_u64_u32 v[14:15], s[4:5], v14, s24, 0
-	v_add3_u32 v15, v15, v21, v20
-	v_sub_co_u32_e64 v20, s[4:5], v12, v22
+	v_subb_co_u32_e64 v23, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[22:23]
+	v_mov_b32_e32 v6, s41
+	v_mov_b32_e32 v25, s86
+	v_cndmask_b32_e64 v18, 0, v18, s[0:1]
+	v_cndmask_b32_e64 v24, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v22, s[2:3], v22, v18
+	v_lshl_add_u64 v[20:21], v[24:25], 0, v[20:21]
+	s_nop 0
+	v_subb_co_u32_e64 v23, s[2:3], v23, v6, s[2:3]
+	v_mul_lo_u32 v6, v20, s45
+	v_mul_lo_u32 v18, v21, s44
+	v_mad_u64_u32 v[20:21], s[0:1], v20, s44, v[2:3]
+	v_add3_u32 v6, v18, v21, v6
+	v_mul_lo_u32 v6, v6, s40
+	v_mul_lo_u32 v18, v20, s41
+	v_mad_u64_u32 v[20:21], s[0:1], v20, s40, 0
+	v_add3_u32 v21, v21, v18, v6
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[14:15], v[14:15], 2, s[36:37]
-	v_subb_co_u32_e64 v6, s[4:5], v13, v6, s[4:5]
-	v_sub_co_u32_e64 v20, s[4:5], v20, v23
+	v_lshl_add_u64 v[20:21], v[20:21], 2, s[52:53]
+	v_lshl_add_u64 v[20:21], v[22:23], 2, v[20:21]
+	global_load_dword v18, v[20:21], off
+.LBB17_5:
+	s_or_b64 exec, exec, s[4:5]
+	v_cmp_lt_i32_e64 s[2:3], 64, v19
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB17_7
+	v_lshl_add_u64 v[20:21], v[12:13], 0, 64
+	v_lshlrev_b32_e32 v17, 1, v20
+	v_alignbit_b32 v24, v21, v20, 31
+	v_mul_hi_u32 v6, v17, s42
+	v_mad_u64_u32 v[22:23], s[0:1], v24, s42, v[6:7]
+	v_mov_b32_e32 v6, v23
+	v_mov_b32_e32 v23, v7
+	v_mad_u64_u32 v[22:23], s[0:1], v17, s43, v[22:23]
+	v_mov_b32_e32 v22, v23
+	v_mov_b32_e32 v23, v7
+	v_lshl_add_u64 v[22:23], v[6:7], 0, v[22:23]
+	v_mad_u64_u32 v[22:23], s[0:1], v24, s43, v[22:23]
+	v_mul_lo_u32 v6, s41, v22
+	v_mul_lo_u32 v17, s40, v23
+	v_mad_u64_u32 v[24:25], s[0:1], s40, v22, 0
+	v_add3_u32 v6, v25, v17, v6
+	v_sub_co_u32_e64 v20, s[0:1], v20, v24
+	v_mov_b32_e32 v17, s41
+	s_nop 0
+	v_subb_co_u32_e64 v21, s[0:1], v21, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[20:21]
+	v_mov_b32_e32 v20, s40
+	v_mov_b32_e32 v21, s86
+	v_cndmask_b32_e64 v25, 0, v20, s[0:1]
+	v_cndmask_b32_e64 v20, 0, 1, s[0:1]
+	v_lshl_add_u64 v[20:21], v[20:21], 0, v[22:23]
+	v_cndmask_b32_e64 v17, 0, v17, s[0:1]
+	v_mul_lo_u32 v22, v20, s45
+	v_mul_lo_u32 v23, v21, s44
+	v_mad_u64_u32 v[20:21], s[0:1], v20, s44, v[2:3]
+	v_add3_u32 v21, v23, v21, v22
+	v_mul_lo_u32 v22, v21, s40
+	v_mul_lo_u32 v23, v20, s41
+	v_mad_u64_u32 v[20:21], s[0:1], v20, s40, 0
+	v_add3_u32 v21, v21, v23, v22
+	v_sub_co_u32_e64 v22, s[0:1], v12, v24
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[20:21], v[20:21], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v22, s[0:1], v22, v25
 	s_nop 1
-	v_subb_co_u32_e64 v21, s[4:5], v6, v18, s[4:5]
-	v_lshl_add_u64 v[14:15], v[20:21], 2, v[14:15]
-	global_load_dword v18, v[14:15], off offset:256
-.LBB11_7:
-	s_or_b64 exec, exec, s[6:7]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[42:43]
+	v_subb_co_u32_e64 v23, s[0:1], v6, v17, s[0:1]
+	v_lshl_add_u64 v[20:21], v[22:23], 2, v[20:21]
+	global_load_dword v17, v[20:21], off offset:256
+.LBB17_7:
+	s_or_b64 exec, exec, s[4:5]
+	s_movk_i32 s0, 0x80
 	v_mov_b32_e32 v20, 0
-	v_cmp_lt_i64_e64 s[4:5], v[14:15], v[8:9]
+	v_cmp_lt_i32_e64 s[4:5], s0, v19
 	v_mov_b32_e32 v21, v20
-	s_and_saveexec_b64 s[8:9], s[4:5]
-	s_cbranch_execz .LBB11_9
-	v_lshlrev_b32_e32 v21, 1, v14
-	v_alignbit_b32 v24, v15, v14, 31
-	v_mul_hi_u32 v6, v21, s26
-	v_mad_u64_u32 v[22:23], s[6:7], v24, s26, v[6:7]
-	v_mov_b32_e32 v6, v23
-	v_mov_b32_e32 v23, v7
-	v_mad_u64_u32 v[22:23], s[6:7], v21, s27, v[22:23]
-	v_mov_b32_e32 v22, v23
-	v_mov_b32_e32 v23, v7
-	v_lshl_add_u64 v[22:23], v[6:7], 0, v[22:23]
-	v_mad_u64_u32 v[22:23], s[6:7], v24, s27, v[22:23]
-	v_mul_lo_u32 v6, s25, v22
-	v_mul_lo_u32 v21, s24, v23
-	v_mad_u64_u32 v[24:25], s[6:7], s24, v22, 0
-	v_add3_u32 v6, v25, v21, v6
-	v_sub_co_u32_e64 v14, s[6:7], v14, v24
-	v_mov_b32_e32 v21, s25
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	s_cbranch_execz .LBB17_9
+	s_mov_b64 s[0:1], 0x80
+	v_lshl_add_u64 v[22:23], v[12:13], 0, s[0:1]
+	v_lshlrev_b32_e32 v21, 1, v22
+	v_alignbit_b32 v26, v23, v22, 31
+	v_mul_hi_u32 v6, v21, s42
+	v_mad_u64_u32 v[24:25], s[0:1], v26, s42, v[6:7]
+	v_mov_b32_e32 v6, v25
+	v_mov_b32_e32 v25, v7
+	v_mad_u64_u32 v[24:25], s[0:1], v21, s43, v[24:25]
+	v_mov_b32_e32 v24, v25
+	v_mov_b32_e32 v25, v7
+	v_lshl_add_u64 v[24:25], v[6:7], 0, v[24:25]
+	v_mad_u64_u32 v[24:25], s[0:1], v26, s43, v[24:25]
+	v_mul_lo_u32 v6, s41, v24
+	v_mul_lo_u32 v21, s40, v25
+	v_mad_u64_u32 v[26:27], s[0:1], s40, v24, 0
+	v_add3_u32 v6, v27, v21, v6
+	v_sub_co_u32_e64 v22, s[0:1], v22, v26
+	v_mov_b32_e32 v21, s41
 	s_nop 0
-	v_subb_co_u32_e64 v15, s[6:7], v15, v6, s[6:7]
-	v_cmp_le_i64_e64 s[6:7], s[24:25], v[14:15]
-	v_mov_b32_e32 v14, s24
-	v_mov_b32_e32 v15, s56
-	v_cndmask_b32_e64 v25, 0, v14, s[6:7]
-	v_cndmask_b32_e64 v14, 0, 1, s[6:7]
-	v_lshl_add_u64 v[14:15], v[14:15], 0, v[22:23]
-	v_cndmask_b32_e64 v21, 0, v21, s[6:7]
-	v_mul_lo_u32 v22, v14, s29
-	v_mul_lo_u32 v23, v15, s28
-	v_mad_u64_u32 v[14:15], s[6:7], v14, s28, v[2:3]
-	v_add3_u32 v15, v23, v15, v22
-	v_mul_lo_u32 v22, v15, s24
-	v_mul_lo_u32 v23, v14, s25
-	v_mad_u64_u32 v[14:15], s[6:7], v14, s24, 0
-	v_add3_u32 v15, v15, v23, v22
-	v_sub_co_u32_e64 v22, s[6:7], v12, v24
+	v_subb_co_u32_e64 v23, s[0:1], v23, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[22:23]
+	v_mov_b32_e32 v22, s40
+	v_mov_b32_e32 v23, s86
+	v_cndmask_b32_e64 v27, 0, v22, s[0:1]
+	v_cndmask_b32_e64 v22, 0, 1, s[0:1]
+	v_lshl_add_u64 v[22:23], v[22:23], 0, v[24:25]
+	v_cndmask_b32_e64 v21, 0, v21, s[0:1]
+	v_mul_lo_u32 v24, v22, s45
+	v_mul_lo_u32 v25, v23, s44
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s44, v[2:3]
+	v_add3_u32 v23, v25, v23, v24
+	v_mul_lo_u32 v24, v23, s40
+	v_mul_lo_u32 v25, v22, s41
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s40, 0
+	v_add3_u32 v23, v23, v25, v24
+	v_sub_co_u32_e64 v24, s[0:1], v12, v26
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[14:15], v[14:15], 2, s[36:37]
-	v_subb_co_u32_e64 v6, s[6:7], v13, v6, s[6:7]
-	v_sub_co_u32_e64 v22, s[6:7], v22, v25
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v24, s[0:1], v24, v27
 	s_nop 1
-	v_subb_co_u32_e64 v23, s[6:7], v6, v21, s[6:7]
-	v_lshl_add_u64 v[14:15], v[22:23], 2, v[14:15]
-	global_load_dword v21, v[14:15], off offset:512
-.LBB11_9:
+	v_subb_co_u32_e64 v25, s[0:1], v6, v21, s[0:1]
+	v_lshl_add_u64 v[22:23], v[24:25], 2, v[22:23]
+	global_load_dword v21, v[22:23], off offset:512
+.LBB17_9:
+	s_or_b64 exec, exec, s[6:7]
+	s_movk_i32 s0, 0xc0
+	v_cmp_lt_i32_e64 s[6:7], s0, v19
+	s_and_saveexec_b64 s[8:9], s[6:7]
+	s_cbranch_execz .LBB17_11
+	v_lshl_add_u64 v[22:23], v[12:13], 0, s[58:59]
+	v_lshlrev_b32_e32 v20, 1, v22
+	v_alignbit_b32 v26, v23, v22, 31
+	v_mul_hi_u32 v6, v20, s42
+	v_mad_u64_u32 v[24:25], s[0:1], v26, s42, v[6:7]
+	v_mov_b32_e32 v6, v25
+	v_mov_b32_e32 v25, v7
+	v_mad_u64_u32 v[24:25], s[0:1], v20, s43, v[24:25]
+	v_mov_b32_e32 v24, v25
+	v_mov_b32_e32 v25, v7
+	v_lshl_add_u64 v[24:25], v[6:7], 0, v[24:25]
+	v_mad_u64_u32 v[24:25], s[0:1], v26, s43, v[24:25]
+	v_mul_lo_u32 v6, s41, v24
+	v_mul_lo_u32 v20, s40, v25
+	v_mad_u64_u32 v[26:27], s[0:1], s40, v24, 0
+	v_add3_u32 v6, v27, v20, v6
+	v_sub_co_u32_e64 v22, s[0:1], v22, v26
+	v_mov_b32_e32 v20, s41
+	s_nop 0
+	v_subb_co_u32_e64 v23, s[0:1], v23, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[22:23]
+	v_mov_b32_e32 v22, s40
+	v_mov_b32_e32 v23, s86
+	v_cndmask_b32_e64 v27, 0, v22, s[0:1]
+	v_cndmask_b32_e64 v22, 0, 1, s[0:1]
+	v_lshl_add_u64 v[22:23], v[22:23], 0, v[24:25]
+	v_cndmask_b32_e64 v20, 0, v20, s[0:1]
+	v_mul_lo_u32 v24, v22, s45
+	v_mul_lo_u32 v25, v23, s44
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s44, v[2:3]
+	v_add3_u32 v23, v25, v23, v24
+	v_mul_lo_u32 v24, v23, s40
+	v_mul_lo_u32 v25, v22, s41
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s40, 0
+	v_add3_u32 v23, v23, v25, v24
+	v_sub_co_u32_e64 v24, s[0:1], v12, v26
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v24, s[0:1], v24, v27
+	s_nop 1
+	v_subb_co_u32_e64 v25, s[0:1], v6, v20, s[0:1]
+	v_lshl_add_u64 v[22:23], v[24:25], 2, v[22:23]
+	global_load_dword v20, v[22:23], off offset:768
+.LBB17_11:
 	s_or_b64 exec, exec, s[8:9]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[44:45]
-	v_cmp_lt_i64_e64 s[6:7], v[14:15], v[8:9]
-	s_and_saveexec_b64 s[10:11], s[6:7]
-	s_cbranch_execz .LBB11_11
-	v_lshlrev_b32_e32 v20, 1, v14
-	v_alignbit_b32 v24, v15, v14, 31
-	v_mul_hi_u32 v6, v20, s26
-	v_mad_u64_u32 v[22:23], s[8:9], v24, s26, v[6:7]
-	v_mov_b32_e32 v6, v23
-	v_mov_b32_e32 v23, v7
-	v_mad_u64_u32 v[22:23], s[8:9], v20, s27, v[22:23]
-	v_mov_b32_e32 v22, v23
-	v_mov_b32_e32 v23, v7
-	v_lshl_add_u64 v[22:23], v[6:7], 0, v[22:23]
-	v_mad_u64_u32 v[22:23], s[8:9], v24, s27, v[22:23]
-	v_mul_lo_u32 v6, s25, v22
-	v_mul_lo_u32 v20, s24, v23
-	v_mad_u64_u32 v[24:25], s[8:9], s24, v22, 0
-	v_add3_u32 v6, v25, v20, v6
-	v_sub_co_u32_e64 v14, s[8:9], v14, v24
-	v_mov_b32_e32 v20, s25
-	s_nop 0
-	v_subb_co_u32_e64 v15, s[8:9], v15, v6, s[8:9]
-	v_cmp_le_i64_e64 s[8:9], s[24:25], v[14:15]
-	v_mov_b32_e32 v14, s24
-	v_mov_b32_e32 v15, s56
-	v_cndmask_b32_e64 v25, 0, v14, s[8:9]
-	v_cndmask_b32_e64 v14, 0, 1, s[8:9]
-	v_lshl_add_u64 v[14:15], v[14:15], 0, v[22:23]
-	v_cndmask_b32_e64 v20, 0, v20, s[8:9]
-	v_mul_lo_u32 v22, v14, s29
-	v_mul_lo_u32 v23, v15, s28
-	v_mad_u64_u32 v[14:15], s[8:9], v14, s28, v[2:3]
-	v_add3_u32 v15, v23, v15, v22
-	v_mul_lo_u32 v22, v15, s24
-	v_mul_lo_u32 v23, v14, s25
-	v_mad_u64_u32 v[14:15], s[8:9], v14, s24, 0
-	v_add3_u32 v15, v15, v23, v22
-	v_sub_co_u32_e64 v22, s[8:9], v12, v24
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[14:15], v[14:15], 2, s[36:37]
-	v_subb_co_u32_e64 v6, s[8:9], v13, v6, s[8:9]
-	v_sub_co_u32_e64 v22, s[8:9], v22, v25
-	s_nop 1
-	v_subb_co_u32_e64 v23, s[8:9], v6, v20, s[8:9]
-	v_lshl_add_u64 v[14:15], v[22:23], 2, v[14:15]
-	global_load_dword v20, v[14:15], off offset:768
-.LBB11_11:
-	s_or_b64 exec, exec, s[10:11]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[46:47]
 	v_mov_b32_e32 v22, 0
-	v_cmp_lt_i64_e64 s[8:9], v[14:15], v[8:9]
+	v_cmp_lt_i32_e64 s[8:9], s87, v19
 	v_mov_b32_e32 v23, v22
-	s_and_saveexec_b64 s[12:13], s[8:9]
-	s_cbranch_execz .LBB11_13
-	v_lshlrev_b32_e32 v23, 1, v14
-	v_alignbit_b32 v26, v15, v14, 31
-	v_mul_hi_u32 v6, v23, s26
-	v_mad_u64_u32 v[24:25], s[10:11], v26, s26, v[6:7]
-	v_mov_b32_e32 v6, v25
-	v_mov_b32_e32 v25, v7
-	v_mad_u64_u32 v[24:25], s[10:11], v23, s27, v[24:25]
-	v_mov_b32_e32 v24, v25
-	v_mov_b32_e32 v25, v7
-	v_lshl_add_u64 v[24:25], v[6:7], 0, v[24:25]
-	v_mad_u64_u32 v[24:25], s[10:11], v26, s27, v[24:25]
-	v_mul_lo_u32 v6, s25, v24
-	v_mul_lo_u32 v23, s24, v25
-	v_mad_u64_u32 v[26:27], s[10:11], s24, v24, 0
-	v_add3_u32 v6, v27, v23, v6
-	v_sub_co_u32_e64 v14, s[10:11], v14, v26
-	v_mov_b32_e32 v23, s25
+	s_and_saveexec_b64 s[10:11], s[8:9]
+	s_cbranch_execz .LBB17_13
+	v_lshl_add_u64 v[24:25], v[12:13], 0, s[60:61]
+	v_lshlrev_b32_e32 v23, 1, v24
+	v_alignbit_b32 v28, v25, v24, 31
+	v_mul_hi_u32 v6, v23, s42
+	v_mad_u64_u32 v[26:27], s[0:1], v28, s42, v[6:7]
+	v_mov_b32_e32 v6, v27
+	v_mov_b32_e32 v27, v7
+	v_mad_u64_u32 v[26:27], s[0:1], v23, s43, v[26:27]
+	v_mov_b32_e32 v26, v27
+	v_mov_b32_e32 v27, v7
+	v_lshl_add_u64 v[26:27], v[6:7], 0, v[26:27]
+	v_mad_u64_u32 v[26:27], s[0:1], v28, s43, v[26:27]
+	v_mul_lo_u32 v6, s41, v26
+	v_mul_lo_u32 v23, s40, v27
+	v_mad_u64_u32 v[28:29], s[0:1], s40, v26, 0
+	v_add3_u32 v6, v29, v23, v6
+	v_sub_co_u32_e64 v24, s[0:1], v24, v28
+	v_mov_b32_e32 v23, s41
 	s_nop 0
-	v_subb_co_u32_e64 v15, s[10:11], v15, v6, s[10:11]
-	v_cmp_le_i64_e64 s[10:11], s[24:25], v[14:15]
-	v_mov_b32_e32 v14, s24
-	v_mov_b32_e32 v15, s56
-	v_cndmask_b32_e64 v27, 0, v14, s[10:11]
-	v_cndmask_b32_e64 v14, 0, 1, s[10:11]
-	v_lshl_add_u64 v[14:15], v[14:15], 0, v[24:25]
-	v_cndmask_b32_e64 v23, 0, v23, s[10:11]
-	v_mul_lo_u32 v24, v14, s29
-	v_mul_lo_u32 v25, v15, s28
-	v_mad_u64_u32 v[14:15], s[10:11], v14, s28, v[2:3]
-	v_add3_u32 v15, v25, v15, v24
-	v_mul_lo_u32 v24, v15, s24
-	v_mul_lo_u32 v25, v14, s25
-	v_mad_u64_u32 v[14:15], s[10:11], v14, s24, 0
-	v_add3_u32 v15, v15, v25, v24
-	v_sub_co_u32_e64 v24, s[10:11], v12, v26
+	v_subb_co_u32_e64 v25, s[0:1], v25, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[24:25]
+	v_mov_b32_e32 v24, s40
+	v_mov_b32_e32 v25, s86
+	v_cndmask_b32_e64 v29, 0, v24, s[0:1]
+	v_cndmask_b32_e64 v24, 0, 1, s[0:1]
+	v_lshl_add_u64 v[24:25], v[24:25], 0, v[26:27]
+	v_cndmask_b32_e64 v23, 0, v23, s[0:1]
+	v_mul_lo_u32 v26, v24, s45
+	v_mul_lo_u32 v27, v25, s44
+	v_mad_u64_u32 v[24:25], s[0:1], v24, s44, v[2:3]
+	v_add3_u32 v25, v27, v25, v26
+	v_mul_lo_u32 v26, v25, s40
+	v_mul_lo_u32 v27, v24, s41
+	v_mad_u64_u32 v[24:25], s[0:1], v24, s40, 0
+	v_add3_u32 v25, v25, v27, v26
+	v_sub_co_u32_e64 v26, s[0:1], v12, v28
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[14:15], v[14:15], 2, s[36:37]
-	v_subb_co_u32_e64 v6, s[10:11], v13, v6, s[10:11]
-	v_sub_co_u32_e64 v24, s[10:11], v24, v27
+	v_lshl_add_u64 v[24:25], v[24:25], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v26, s[0:1], v26, v29
 	s_nop 1
-	v_subb_co_u32_e64 v25, s[10:11], v6, v23, s[10:11]
-	v_lshl_add_u64 v[14:15], v[24:25], 2, v[14:15]
-	global_load_dword v23, v[14:15], off offset:1024
-.LBB11_13:
+	v_subb_co_u32_e64 v27, s[0:1], v6, v23, s[0:1]
+	v_lshl_add_u64 v[24:25], v[26:27], 2, v[24:25]
+	global_load_dword v23, v[24:25], off offset:1024
+.LBB17_13:
+	s_or_b64 exec, exec, s[10:11]
+	v_cmp_lt_i32_e64 s[10:11], s88, v19
+	s_and_saveexec_b64 s[12:13], s[10:11]
+	s_cbranch_execz .LBB17_15
+	v_lshl_add_u64 v[24:25], v[12:13], 0, s[62:63]
+	v_lshlrev_b32_e32 v22, 1, v24
+	v_alignbit_b32 v28, v25, v24, 31
+	v_mul_hi_u32 v6, v22, s42
+	v_mad_u64_u32 v[26:27], s[0:1], v28, s42, v[6:7]
+	v_mov_b32_e32 v6, v27
+	v_mov_b32_e32 v27, v7
+	v_mad_u64_u32 v[26:27], s[0:1], v22, s43, v[26:27]
+	v_mov_b32_e32 v26, v27
+	v_mov_b32_e32 v27, v7
+	v_lshl_add_u64 v[26:27], v[6:7], 0, v[26:27]
+	v_mad_u64_u32 v[26:27], s[0:1], v28, s43, v[26:27]
+	v_mul_lo_u32 v6, s41, v26
+	v_mul_lo_u32 v22, s40, v27
+	v_mad_u64_u32 v[28:29], s[0:1], s40, v26, 0
+	v_add3_u32 v6, v29, v22, v6
+	v_sub_co_u32_e64 v24, s[0:1], v24, v28
+	v_mov_b32_e32 v22, s41
+	s_nop 0
+	v_subb_co_u32_e64 v25, s[0:1], v25, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[24:25]
+	v_mov_b32_e32 v24, s40
+	v_mov_b32_e32 v25, s86
+	v_cndmask_b32_e64 v29, 0, v24, s[0:1]
+	v_cndmask_b32_e64 v24, 0, 1, s[0:1]
+	v_lshl_add_u64 v[24:25], v[24:25], 0, v[26:27]
+	v_cndmask_b32_e64 v22, 0, v22, s[0:1]
+	v_mul_lo_u32 v26, v24, s45
+	v_mul_lo_u32 v27, v25, s44
+	v_mad_u64_u32 v[24:25], s[0:1], v24, s44, v[2:3]
+	v_add3_u32 v25, v27, v25, v26
+	v_mul_lo_u32 v26, v25, s40
+	v_mul_lo_u32 v27, v24, s41
+	v_mad_u64_u32 v[24:25], s[0:1], v24, s40, 0
+	v_add3_u32 v25, v25, v27, v26
+	v_sub_co_u32_e64 v26, s[0:1], v12, v28
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[24:25], v[24:25], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v26, s[0:1], v26, v29
+	s_nop 1
+	v_subb_co_u32_e64 v27, s[0:1], v6, v22, s[0:1]
+	v_lshl_add_u64 v[24:25], v[26:27], 2, v[24:25]
+	global_load_dword v22, v[24:25], off offset:1280
+.LBB17_15:
 	s_or_b64 exec, exec, s[12:13]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[48:49]
-	v_cmp_lt_i64_e64 s[10:11], v[14:15], v[8:9]
-	s_and_saveexec_b64 s[14:15], s[10:11]
-	s_cbranch_execz .LBB11_15
-	v_lshlrev_b32_e32 v22, 1, v14
-	v_alignbit_b32 v26, v15, v14, 31
-	v_mul_hi_u32 v6, v22, s26
-	v_mad_u64_u32 v[24:25], s[12:13], v26, s26, v[6:7]
-	v_mov_b32_e32 v6, v25
-	v_mov_b32_e32 v25, v7
-	v_mad_u64_u32 v[24:25], s[12:13], v22, s27, v[24:25]
-	v_mov_b32_e32 v24, v25
-	v_mov_b32_e32 v25, v7
-	v_lshl_add_u64 v[24:25], v[6:7], 0, v[24:25]
-	v_mad_u64_u32 v[24:25], s[12:13], v26, s27, v[24:25]
-	v_mul_lo_u32 v6, s25, v24
-	v_mul_lo_u32 v22, s24, v25
-	v_mad_u64_u32 v[26:27], s[12:13], s24, v24, 0
-	v_add3_u32 v6, v27, v22, v6
-	v_sub_co_u32_e64 v14, s[12:13], v14, v26
-	v_mov_b32_e32 v22, s25
-	s_nop 0
-	v_subb_co_u32_e64 v15, s[12:13], v15, v6, s[12:13]
-	v_cmp_le_i64_e64 s[12:13], s[24:25], v[14:15]
-	v_mov_b32_e32 v14, s24
-	v_mov_b32_e32 v15, s56
-	v_cndmask_b32_e64 v27, 0, v14, s[12:13]
-	v_cndmask_b32_e64 v14, 0, 1, s[12:13]
-	v_lshl_add_u64 v[14:15], v[14:15], 0, v[24:25]
-	v_cndmask_b32_e64 v22, 0, v22, s[12:13]
-	v_mul_lo_u32 v24, v14, s29
-	v_mul_lo_u32 v25, v15, s28
-	v_mad_u64_u32 v[14:15], s[12:13], v14, s28, v[2:3]
-	v_add3_u32 v15, v25, v15, v24
-	v_mul_lo_u32 v24, v15, s24
-	v_mul_lo_u32 v25, v14, s25
-	v_mad_u64_u32 v[14:15], s[12:13], v14, s24, 0
-	v_add3_u32 v15, v15, v25, v24
-	v_sub_co_u32_e64 v24, s[12:13], v12, v26
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[14:15], v[14:15], 2, s[36:37]
-	v_subb_co_u32_e64 v6, s[12:13], v13, v6, s[12:13]
-	v_sub_co_u32_e64 v24, s[12:13], v24, v27
-	s_nop 1
-	v_subb_co_u32_e64 v25, s[12:13], v6, v22, s[12:13]
-	v_lshl_add_u64 v[14:15], v[24:25], 2, v[14:15]
-	global_load_dword v22, v[14:15], off offset:1280
-.LBB11_15:
-	s_or_b64 exec, exec, s[14:15]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[50:51]
 	v_mov_b32_e32 v24, 0
-	v_cmp_lt_i64_e64 s[12:13], v[14:15], v[8:9]
+	v_cmp_lt_i32_e64 s[12:13], s89, v19
 	v_mov_b32_e32 v25, v24
-	s_and_saveexec_b64 s[16:17], s[12:13]
-	s_cbranch_execz .LBB11_17
-	v_lshlrev_b32_e32 v25, 1, v14
-	v_alignbit_b32 v28, v15, v14, 31
-	v_mul_hi_u32 v6, v25, s26
-	v_mad_u64_u32 v[26:27], s[14:15], v28, s26, v[6:7]
-	v_mov_b32_e32 v6, v27
-	v_mov_b32_e32 v27, v7
-	v_mad_u64_u32 v[26:27], s[14:15], v25, s27, v[26:27]
-	v_mov_b32_e32 v26, v27
-	v_mov_b32_e32 v27, v7
-	v_lshl_add_u64 v[26:27], v[6:7], 0, v[26:27]
-	v_mad_u64_u32 v[26:27], s[14:15], v28, s27, v[26:27]
-	v_mul_lo_u32 v6, s25, v26
-	v_mul_lo_u32 v25, s24, v27
-	v_mad_u64_u32 v[28:29], s[14:15], s24, v26, 0
-	v_add3_u32 v6, v29, v25, v6
-	v_sub_co_u32_e64 v14, s[14:15], v14, v28
-	v_mov_b32_e32 v25, s25
+	s_and_saveexec_b64 s[14:15], s[12:13]
+	s_cbranch_execz .LBB17_17
+	v_lshl_add_u64 v[26:27], v[12:13], 0, s[64:65]
+	v_lshlrev_b32_e32 v25, 1, v26
+	v_alignbit_b32 v30, v27, v26, 31
+	v_mul_hi_u32 v6, v25, s42
+	v_mad_u64_u32 v[28:29], s[0:1], v30, s42, v[6:7]
+	v_mov_b32_e32 v6, v29
+	v_mov_b32_e32 v29, v7
+	v_mad_u64_u32 v[28:29], s[0:1], v25, s43, v[28:29]
+	v_mov_b32_e32 v28, v29
+	v_mov_b32_e32 v29, v7
+	v_lshl_add_u64 v[28:29], v[6:7], 0, v[28:29]
+	v_mad_u64_u32 v[28:29], s[0:1], v30, s43, v[28:29]
+	v_mul_lo_u32 v6, s41, v28
+	v_mul_lo_u32 v25, s40, v29
+	v_mad_u64_u32 v[30:31], s[0:1], s40, v28, 0
+	v_add3_u32 v6, v31, v25, v6
+	v_sub_co_u32_e64 v26, s[0:1], v26, v30
+	v_mov_b32_e32 v25, s41
 	s_nop 0
-	v_subb_co_u32_e64 v15, s[14:15], v15, v6, s[14:15]
-	v_cmp_le_i64_e64 s[14:15], s[24:25], v[14:15]
-	v_mov_b32_e32 v14, s24
-	v_mov_b32_e32 v15, s56
-	v_cndmask_b32_e64 v29, 0, v14, s[14:15]
-	v_cndmask_b32_e64 v14, 0, 1, s[14:15]
-	v_lshl_add_u64 v[14:15], v[14:15], 0, v[26:27]
-	v_cndmask_b32_e64 v25, 0, v25, s[14:15]
-	v_mul_lo_u32 v26, v14, s29
-	v_mul_lo_u32 v27, v15, s28
-	v_mad_u64_u32 v[14:15], s[14:15], v14, s28, v[2:3]
-	v_add3_u32 v15, v27, v15, v26
-	v_mul_lo_u32 v26, v15, s24
-	v_mul_lo_u32 v27, v14, s25
-	v_mad_u64_u32 v[14:15], s[14:15], v14, s24, 0
-	v_add3_u32 v15, v15, v27, v26
-	v_sub_co_u32_e64 v26, s[14:15], v12, v28
+	v_subb_co_u32_e64 v27, s[0:1], v27, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[26:27]
+	v_mov_b32_e32 v26, s40
+	v_mov_b32_e32 v27, s86
+	v_cndmask_b32_e64 v31, 0, v26, s[0:1]
+	v_cndmask_b32_e64 v26, 0, 1, s[0:1]
+	v_lshl_add_u64 v[26:27], v[26:27], 0, v[28:29]
+	v_cndmask_b32_e64 v25, 0, v25, s[0:1]
+	v_mul_lo_u32 v28, v26, s45
+	v_mul_lo_u32 v29, v27, s44
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s44, v[2:3]
+	v_add3_u32 v27, v29, v27, v28
+	v_mul_lo_u32 v28, v27, s40
+	v_mul_lo_u32 v29, v26, s41
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s40, 0
+	v_add3_u32 v27, v27, v29, v28
+	v_sub_co_u32_e64 v28, s[0:1], v12, v30
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[14:15], v[14:15], 2, s[36:37]
-	v_subb_co_u32_e64 v6, s[14:15], v13, v6, s[14:15]
-	v_sub_co_u32_e64 v26, s[14:15], v26, v29
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v28, s[0:1], v28, v31
 	s_nop 1
-	v_subb_co_u32_e64 v27, s[14:15], v6, v25, s[14:15]
-	v_lshl_add_u64 v[14:15], v[26:27], 2, v[14:15]
-	global_load_dword v25, v[14:15], off offset:1536
-.LBB11_17:
-	s_or_b64 exec, exec, s[16:17]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[52:53]
-	v_cmp_lt_i64_e64 s[14:15], v[14:15], v[8:9]
-	s_and_saveexec_b64 s[54:55], s[14:15]
-	s_cbranch_execz .LBB11_2
-	v_lshlrev_b32_e32 v24, 1, v14
-	v_alignbit_b32 v28, v15, v14, 31
-	v_mul_hi_u32 v6, v24, s26
-	v_mad_u64_u32 v[26:27], s[16:17], v28, s26, v[6:7]
-	v_mov_b32_e32 v6, v27
-	v_mov_b32_e32 v27, v7
-	v_mad_u64_u32 v[26:27], s[16:17], v24, s27, v[26:27]
-	v_mov_b32_e32 v26, v27
-	v_mov_b32_e32 v27, v7
-	v_lshl_add_u64 v[26:27], v[6:7], 0, v[26:27]
-	v_mad_u64_u32 v[26:27], s[16:17], v28, s27, v[26:27]
-	v_mul_lo_u32 v6, s25, v26
-	v_mul_lo_u32 v24, s24, v27
-	v_mad_u64_u32 v[28:29], s[16:17], s24, v26, 0
-	v_add3_u32 v6, v29, v24, v6
-	v_sub_co_u32_e64 v14, s[16:17], v14, v28
-	v_mov_b32_e32 v24, s25
+	v_subb_co_u32_e64 v29, s[0:1], v6, v25, s[0:1]
+	v_lshl_add_u64 v[26:27], v[28:29], 2, v[26:27]
+	global_load_dword v25, v[26:27], off offset:1536
+.LBB17_17:
+	s_or_b64 exec, exec, s[14:15]
+	v_cmp_lt_i32_e64 s[14:15], s90, v19
+	s_and_saveexec_b64 s[16:17], s[14:15]
+	s_cbranch_execz .LBB17_19
+	v_lshl_add_u64 v[26:27], v[12:13], 0, s[66:67]
+	v_lshlrev_b32_e32 v24, 1, v26
+	v_alignbit_b32 v30, v27, v26, 31
+	v_mul_hi_u32 v6, v24, s42
+	v_mad_u64_u32 v[28:29], s[0:1], v30, s42, v[6:7]
+	v_mov_b32_e32 v6, v29
+	v_mov_b32_e32 v29, v7
+	v_mad_u64_u32 v[28:29], s[0:1], v24, s43, v[28:29]
+	v_mov_b32_e32 v28, v29
+	v_mov_b32_e32 v29, v7
+	v_lshl_add_u64 v[28:29], v[6:7], 0, v[28:29]
+	v_mad_u64_u32 v[28:29], s[0:1], v30, s43, v[28:29]
+	v_mul_lo_u32 v6, s41, v28
+	v_mul_lo_u32 v24, s40, v29
+	v_mad_u64_u32 v[30:31], s[0:1], s40, v28, 0
+	v_add3_u32 v6, v31, v24, v6
+	v_sub_co_u32_e64 v26, s[0:1], v26, v30
+	v_mov_b32_e32 v24, s41
 	s_nop 0
-	v_subb_co_u32_e64 v15, s[16:17], v15, v6, s[16:17]
-	v_cmp_le_i64_e64 s[16:17], s[24:25], v[14:15]
-	v_mov_b32_e32 v14, s24
-	v_mov_b32_e32 v15, s56
-	v_cndmask_b32_e64 v29, 0, v14, s[16:17]
-	v_cndmask_b32_e64 v14, 0, 1, s[16:17]
-	v_lshl_add_u64 v[14:15], v[14:15], 0, v[26:27]
-	v_cndmask_b32_e64 v24, 0, v24, s[16:17]
-	v_mul_lo_u32 v26, v14, s29
-	v_mul_lo_u32 v27, v15, s28
-	v_mad_u64_u32 v[14:15], s[16:17], v14, s28, v[2:3]
-	v_add3_u32 v15, v27, v15, v26
-	v_mul_lo_u32 v26, v15, s24
-	v_mul_lo_u32 v27, v14, s25
-	v_mad_u64_u32 v[14:15], s[16:17], v14, s24, 0
-	v_sub_co_u32_e64 v12, s[16:17], v12, v28
-	v_add3_u32 v15, v15, v27, v26
-	s_nop 0
-	v_subb_co_u32_e64 v6, s[16:17], v13, v6, s[16:17]
-	v_sub_co_u32_e64 v12, s[16:17], v12, v29
+	v_subb_co_u32_e64 v27, s[0:1], v27, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[26:27]
+	v_mov_b32_e32 v26, s40
+	v_mov_b32_e32 v27, s86
+	v_cndmask_b32_e64 v31, 0, v26, s[0:1]
+	v_cndmask_b32_e64 v26, 0, 1, s[0:1]
+	v_lshl_add_u64 v[26:27], v[26:27], 0, v[28:29]
+	v_cndmask_b32_e64 v24, 0, v24, s[0:1]
+	v_mul_lo_u32 v28, v26, s45
+	v_mul_lo_u32 v29, v27, s44
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s44, v[2:3]
+	v_add3_u32 v27, v29, v27, v28
+	v_mul_lo_u32 v28, v27, s40
+	v_mul_lo_u32 v29, v26, s41
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s40, 0
+	v_add3_u32 v27, v27, v29, v28
+	v_sub_co_u32_e64 v28, s[0:1], v12, v30
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[14:15], v[14:15], 2, s[36:37]
-	v_subb_co_u32_e64 v13, s[16:17], v6, v24, s[16:17]
-	v_lshl_add_u64 v[12:13], v[12:13], 2, v[14:15]
-	global_load_dword v24, v[12:13], off offset:1792
-	s_branch .LBB11_2
-.LBB11_19:
-	s_or_b64 exec, exec, s[40:41]
-.LBB11_20:
-	s_or_b64 exec, exec, s[34:35]
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v28, s[0:1], v28, v31
+	s_nop 1
+	v_subb_co_u32_e64 v29, s[0:1], v6, v24, s[0:1]
+	v_lshl_add_u64 v[26:27], v[28:29], 2, v[26:27]
+	global_load_dword v24, v[26:27], off offset:1792
+.LBB17_19:
+	s_or_b64 exec, exec, s[16:17]
+	v_mov_b32_e32 v26, 0
+	v_cmp_lt_i32_e64 s[16:17], s91, v19
+	v_mov_b32_e32 v27, v26
+	s_and_saveexec_b64 s[18:19], s[16:17]
+	s_cbranch_execz .LBB17_21
+	v_lshl_add_u64 v[28:29], v[12:13], 0, s[68:69]
+	v_lshlrev_b32_e32 v27, 1, v28
+	v_alignbit_b32 v32, v29, v28, 31
+	v_mul_hi_u32 v6, v27, s42
+	v_mad_u64_u32 v[30:31], s[0:1], v32, s42, v[6:7]
+	v_mov_b32_e32 v6, v31
+	v_mov_b32_e32 v31, v7
+	v_mad_u64_u32 v[30:31], s[0:1], v27, s43, v[30:31]
+	v_mov_b32_e32 v30, v31
+	v_mov_b32_e32 v31, v7
+	v_lshl_add_u64 v[30:31], v[6:7], 0, v[30:31]
+	v_mad_u64_u32 v[30:31], s[0:1], v32, s43, v[30:31]
+	v_mul_lo_u32 v6, s41, v30
+	v_mul_lo_u32 v27, s40, v31
+	v_mad_u64_u32 v[32:33], s[0:1], s40, v30, 0
+	v_add3_u32 v6, v33, v27, v6
+	v_sub_co_u32_e64 v28, s[0:1], v28, v32
+	v_mov_b32_e32 v27, s41
+	s_nop 0
+	v_subb_co_u32_e64 v29, s[0:1], v29, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[28:29]
+	v_mov_b32_e32 v28, s40
+	v_mov_b32_e32 v29, s86
+	v_cndmask_b32_e64 v33, 0, v28, s[0:1]
+	v_cndmask_b32_e64 v28, 0, 1, s[0:1]
+	v_lshl_add_u64 v[28:29], v[28:29], 0, v[30:31]
+	v_cndmask_b32_e64 v27, 0, v27, s[0:1]
+	v_mul_lo_u32 v30, v28, s45
+	v_mul_lo_u32 v31, v29, s44
+	v_mad_u64_u32 v[28:29], s[0:1], v28, s44, v[2:3]
+	v_add3_u32 v29, v31, v29, v30
+	v_mul_lo_u32 v30, v29, s40
+	v_mul_lo_u32 v31, v28, s41
+	v_mad_u64_u32 v[28:29], s[0:1], v28, s40, 0
+	v_add3_u32 v29, v29, v31, v30
+	v_sub_co_u32_e64 v30, s[0:1], v12, v32
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v30, s[0:1], v30, v33
+	s_nop 1
+	v_subb_co_u32_e64 v31, s[0:1], v6, v27, s[0:1]
+	v_lshl_add_u64 v[28:29], v[30:31], 2, v[28:29]
+	global_load_dword v27, v[28:29], off offset:2048
+.LBB17_21:
+	s_or_b64 exec, exec, s[18:19]
+	v_cmp_lt_i32_e64 s[18:19], s92, v19
+	s_and_saveexec_b64 s[20:21], s[18:19]
+	s_cbranch_execz .LBB17_23
+	v_lshl_add_u64 v[28:29], v[12:13], 0, s[70:71]
+	v_lshlrev_b32_e32 v26, 1, v28
+	v_alignbit_b32 v32, v29, v28, 31
+	v_mul_hi_u32 v6, v26, s42
+	v_mad_u64_u32 v[30:31], s[0:1], v32, s42, v[6:7]
+	v_mov_b32_e32 v6, v31
+	v_mov_b32_e32 v31, v7
+	v_mad_u64_u32 v[30:31], s[0:1], v26, s43, v[30:31]
+	v_mov_b32_e32 v30, v31
+	v_mov_b32_e32 v31, v7
+	v_lshl_add_u64 v[30:31], v[6:7], 0, v[30:31]
+	v_mad_u64_u32 v[30:31], s[0:1], v32, s43, v[30:31]
+	v_mul_lo_u32 v6, s41, v30
+	v_mul_lo_u32 v26, s40, v31
+	v_mad_u64_u32 v[32:33], s[0:1], s40, v30, 0
+	v_add3_u32 v6, v33, v26, v6
+	v_sub_co_u32_e64 v28, s[0:1], v28, v32
+	v_mov_b32_e32 v26, s41
+	s_nop 0
+	v_subb_co_u32_e64 v29, s[0:1], v29, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[28:29]
+	v_mov_b32_e32 v28, s40
+	v_mov_b32_e32 v29, s86
+	v_cndmask_b32_e64 v33, 0, v28, s[0:1]
+	v_cndmask_b32_e64 v28, 0, 1, s[0:1]
+	v_lshl_add_u64 v[28:29], v[28:29], 0, v[30:31]
+	v_cndmask_b32_e64 v26, 0, v26, s[0:1]
+	v_mul_lo_u32 v30, v28, s45
+	v_mul_lo_u32 v31, v29, s44
+	v_mad_u64_u32 v[28:29], s[0:1], v28, s44, v[2:3]
+	v_add3_u32 v29, v31, v29, v30
+	v_mul_lo_u32 v30, v29, s40
+	v_mul_lo_u32 v31, v28, s41
+	v_mad_u64_u32 v[28:29], s[0:1], v28, s40, 0
+	v_add3_u32 v29, v29, v31, v30
+	v_sub_co_u32_e64 v30, s[0:1], v12, v32
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v30, s[0:1], v30, v33
+	s_nop 1
+	v_subb_co_u32_e64 v31, s[0:1], v6, v26, s[0:1]
+	v_lshl_add_u64 v[28:29], v[30:31], 2, v[28:29]
+	global_load_dword v26, v[28:29], off offset:2304
+.LBB17_23:
+	s_or_b64 exec, exec, s[20:21]
+	v_mov_b32_e32 v28, 0
+	v_cmp_lt_i32_e64 s[20:21], s93, v19
+	v_mov_b32_e32 v29, v28
+	s_and_saveexec_b64 s[22:23], s[20:21]
+	s_cbranch_execz .LBB17_25
+	v_lshl_add_u64 v[30:31], v[12:13], 0, s[72:73]
+	v_lshlrev_b32_e32 v29, 1, v30
+	v_alignbit_b32 v34, v31, v30, 31
+	v_mul_hi_u32 v6, v29, s42
+	v_mad_u64_u32 v[32:33], s[0:1], v34, s42, v[6:7]
+	v_mov_b32_e32 v6, v33
+	v_mov_b32_e32 v33, v7
+	v_mad_u64_u32 v[32:33], s[0:1], v29, s43, v[32:33]
+	v_mov_b32_e32 v32, v33
+	v_mov_b32_e32 v33, v7
+	v_lshl_add_u64 v[32:33], v[6:7], 0, v[32:33]
+	v_mad_u64_u32 v[32:33], s[0:1], v34, s43, v[32:33]
+	v_mul_lo_u32 v6, s41, v32
+	v_mul_lo_u32 v29, s40, v33
+	v_mad_u64_u32 v[34:35], s[0:1], s40, v32, 0
+	v_add3_u32 v6, v35, v29, v6
+	v_sub_co_u32_e64 v30, s[0:1], v30, v34
+	v_mov_b32_e32 v29, s41
+	s_nop 0
+	v_subb_co_u32_e64 v31, s[0:1], v31, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[30:31]
+	v_mov_b32_e32 v30, s40
+	v_mov_b32_e32 v31, s86
+	v_cndmask_b32_e64 v35, 0, v30, s[0:1]
+	v_cndmask_b32_e64 v30, 0, 1, s[0:1]
+	v_lshl_add_u64 v[30:31], v[30:31], 0, v[32:33]
+	v_cndmask_b32_e64 v29, 0, v29, s[0:1]
+	v_mul_lo_u32 v32, v30, s45
+	v_mul_lo_u32 v33, v31, s44
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s44, v[2:3]
+	v_add3_u32 v31, v33, v31, v32
+	v_mul_lo_u32 v32, v31, s40
+	v_mul_lo_u32 v33, v30, s41
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s40, 0
+	v_add3_u32 v31, v31, v33, v32
+	v_sub_co_u32_e64 v32, s[0:1], v12, v34
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v32, s[0:1], v32, v35
+	s_nop 1
+	v_subb_co_u32_e64 v33, s[0:1], v6, v29, s[0:1]
+	v_lshl_add_u64 v[30:31], v[32:33], 2, v[30:31]
+	global_load_dword v29, v[30:31], off offset:2560
+.LBB17_25:
+	s_or_b64 exec, exec, s[22:23]
+	v_cmp_lt_i32_e64 s[22:23], s94, v19
+	s_and_saveexec_b64 s[24:25], s[22:23]
+	s_cbranch_execz .LBB17_27
+	v_lshl_add_u64 v[30:31], v[12:13], 0, s[74:75]
+	v_lshlrev_b32_e32 v28, 1, v30
+	v_alignbit_b32 v34, v31, v30, 31
+	v_mul_hi_u32 v6, v28, s42
+	v_mad_u64_u32 v[32:33], s[0:1], v34, s42, v[6:7]
+	v_mov_b32_e32 v6, v33
+	v_mov_b32_e32 v33, v7
+	v_mad_u64_u32 v[32:33], s[0:1], v28, s43, v[32:33]
+	v_mov_b32_e32 v32, v33
+	v_mov_b32_e32 v33, v7
+	v_lshl_add_u64 v[32:33], v[6:7], 0, v[32:33]
+	v_mad_u64_u32 v[32:33], s[0:1], v34, s43, v[32:33]
+	v_mul_lo_u32 v6, s41, v32
+	v_mul_lo_u32 v28, s40, v33
+	v_mad_u64_u32 v[34:35], s[0:1], s40, v32, 0
+	v_add3_u32 v6, v35, v28, v6
+	v_sub_co_u32_e64 v30, s[0:1], v30, v34
+	v_mov_b32_e32 v28, s41
+	s_nop 0
+	v_subb_co_u32_e64 v31, s[0:1], v31, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[30:31]
+	v_mov_b32_e32 v30, s40
+	v_mov_b32_e32 v31, s86
+	v_cndmask_b32_e64 v35, 0, v30, s[0:1]
+	v_cndmask_b32_e64 v30, 0, 1, s[0:1]
+	v_lshl_add_u64 v[30:31], v[30:31], 0, v[32:33]
+	v_cndmask_b32_e64 v28, 0, v28, s[0:1]
+	v_mul_lo_u32 v32, v30, s45
+	v_mul_lo_u32 v33, v31, s44
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s44, v[2:3]
+	v_add3_u32 v31, v33, v31, v32
+	v_mul_lo_u32 v32, v31, s40
+	v_mul_lo_u32 v33, v30, s41
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s40, 0
+	v_add3_u32 v31, v31, v33, v32
+	v_sub_co_u32_e64 v32, s[0:1], v12, v34
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v32, s[0:1], v32, v35
+	s_nop 1
+	v_subb_co_u32_e64 v33, s[0:1], v6, v28, s[0:1]
+	v_lshl_add_u64 v[30:31], v[32:33], 2, v[30:31]
+	global_load_dword v28, v[30:31], off offset:2816
+.LBB17_27:
+	s_or_b64 exec, exec, s[24:25]
+	v_mov_b32_e32 v30, 0
+	v_cmp_lt_i32_e64 s[24:25], s95, v19
+	v_mov_b32_e32 v31, v30
+	s_and_saveexec_b64 s[26:27], s[24:25]
+	s_cbranch_execz .LBB17_29
+	v_lshl_add_u64 v[32:33], v[12:13], 0, s[76:77]
+	v_lshlrev_b32_e32 v31, 1, v32
+	v_alignbit_b32 v36, v33, v32, 31
+	v_mul_hi_u32 v6, v31, s42
+	v_mad_u64_u32 v[34:35], s[0:1], v36, s42, v[6:7]
+	v_mov_b32_e32 v6, v35
+	v_mov_b32_e32 v35, v7
+	v_mad_u64_u32 v[34:35], s[0:1], v31, s43, v[34:35]
+	v_mov_b32_e32 v34, v35
+	v_mov_b32_e32 v35, v7
+	v_lshl_add_u64 v[34:35], v[6:7], 0, v[34:35]
+	v_mad_u64_u32 v[34:35], s[0:1], v36, s43, v[34:35]
+	v_mul_lo_u32 v6, s41, v34
+	v_mul_lo_u32 v31, s40, v35
+	v_mad_u64_u32 v[36:37], s[0:1], s40, v34, 0
+	v_add3_u32 v6, v37, v31, v6
+	v_sub_co_u32_e64 v32, s[0:1], v32, v36
+	v_mov_b32_e32 v31, s41
+	s_nop 0
+	v_subb_co_u32_e64 v33, s[0:1], v33, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[32:33]
+	v_mov_b32_e32 v32, s40
+	v_mov_b32_e32 v33, s86
+	v_cndmask_b32_e64 v37, 0, v32, s[0:1]
+	v_cndmask_b32_e64 v32, 0, 1, s[0:1]
+	v_lshl_add_u64 v[32:33], v[32:33], 0, v[34:35]
+	v_cndmask_b32_e64 v31, 0, v31, s[0:1]
+	v_mul_lo_u32 v34, v32, s45
+	v_mul_lo_u32 v35, v33, s44
+	v_mad_u64_u32 v[32:33], s[0:1], v32, s44, v[2:3]
+	v_add3_u32 v33, v35, v33, v34
+	v_mul_lo_u32 v34, v33, s40
+	v_mul_lo_u32 v35, v32, s41
+	v_mad_u64_u32 v[32:33], s[0:1], v32, s40, 0
+	v_add3_u32 v33, v33, v35, v34
+	v_sub_co_u32_e64 v34, s[0:1], v12, v36
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v34, s[0:1], v34, v37
+	s_nop 1
+	v_subb_co_u32_e64 v35, s[0:1], v6, v31, s[0:1]
+	v_lshl_add_u64 v[32:33], v[34:35], 2, v[32:33]
+	global_load_dword v31, v[32:33], off offset:3072
+.LBB17_29:
+	s_or_b64 exec, exec, s[26:27]
+	v_cmp_lt_i32_e64 s[26:27], s96, v19
+	s_and_saveexec_b64 s[28:29], s[26:27]
+	s_cbranch_execz .LBB17_31
+	v_lshl_add_u64 v[32:33], v[12:13], 0, s[78:79]
+	v_lshlrev_b32_e32 v30, 1, v32
+	v_alignbit_b32 v36, v33, v32, 31
+	v_mul_hi_u32 v6, v30, s42
+	v_mad_u64_u32 v[34:35], s[0:1], v36, s42, v[6:7]
+	v_mov_b32_e32 v6, v35
+	v_mov_b32_e32 v35, v7
+	v_mad_u64_u32 v[34:35], s[0:1], v30, s43, v[34:35]
+	v_mov_b32_e32 v34, v35
+	v_mov_b32_e32 v35, v7
+	v_lshl_add_u64 v[34:35], v[6:7], 0, v[34:35]
+	v_mad_u64_u32 v[34:35], s[0:1], v36, s43, v[34:35]
+	v_mul_lo_u32 v6, s41, v34
+	v_mul_lo_u32 v30, s40, v35
+	v_mad_u64_u32 v[36:37], s[0:1], s40, v34, 0
+	v_add3_u32 v6, v37, v30, v6
+	v_sub_co_u32_e64 v32, s[0:1], v32, v36
+	v_mov_b32_e32 v30, s41
+	s_nop 0
+	v_subb_co_u32_e64 v33, s[0:1], v33, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[32:33]
+	v_mov_b32_e32 v32, s40
+	v_mov_b32_e32 v33, s86
+	v_cndmask_b32_e64 v37, 0, v32, s[0:1]
+	v_cndmask_b32_e64 v32, 0, 1, s[0:1]
+	v_lshl_add_u64 v[32:33], v[32:33], 0, v[34:35]
+	v_cndmask_b32_e64 v30, 0, v30, s[0:1]
+	v_mul_lo_u32 v34, v32, s45
+	v_mul_lo_u32 v35, v33, s44
+	v_mad_u64_u32 v[32:33], s[0:1], v32, s44, v[2:3]
+	v_add3_u32 v33, v35, v33, v34
+	v_mul_lo_u32 v34, v33, s40
+	v_mul_lo_u32 v35, v32, s41
+	v_mad_u64_u32 v[32:33], s[0:1], v32, s40, 0
+	v_add3_u32 v33, v33, v35, v34
+	v_sub_co_u32_e64 v34, s[0:1], v12, v36
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v34, s[0:1], v34, v37
+	s_nop 1
+	v_subb_co_u32_e64 v35, s[0:1], v6, v30, s[0:1]
+	v_lshl_add_u64 v[32:33], v[34:35], 2, v[32:33]
+	global_load_dword v30, v[32:33], off offset:3328
+.LBB17_31:
+	s_or_b64 exec, exec, s[28:29]
+	v_mov_b32_e32 v32, 0
+	v_cmp_lt_i32_e64 s[28:29], s97, v19
+	v_mov_b32_e32 v33, v32
+	s_and_saveexec_b64 s[30:31], s[28:29]
+	s_cbranch_execz .LBB17_33
+	v_lshl_add_u64 v[34:35], v[12:13], 0, s[80:81]
+	v_lshlrev_b32_e32 v33, 1, v34
+	v_alignbit_b32 v38, v35, v34, 31
+	v_mul_hi_u32 v6, v33, s42
+	v_mad_u64_u32 v[36:37], s[0:1], v38, s42, v[6:7]
+	v_mov_b32_e32 v6, v37
+	v_mov_b32_e32 v37, v7
+	v_mad_u64_u32 v[36:37], s[0:1], v33, s43, v[36:37]
+	v_mov_b32_e32 v36, v37
+	v_mov_b32_e32 v37, v7
+	v_lshl_add_u64 v[36:37], v[6:7], 0, v[36:37]
+	v_mad_u64_u32 v[36:37], s[0:1], v38, s43, v[36:37]
+	v_mul_lo_u32 v6, s41, v36
+	v_mul_lo_u32 v33, s40, v37
+	v_mad_u64_u32 v[38:39], s[0:1], s40, v36, 0
+	v_add3_u32 v6, v39, v33, v6
+	v_sub_co_u32_e64 v34, s[0:1], v34, v38
+	v_mov_b32_e32 v33, s41
+	s_nop 0
+	v_subb_co_u32_e64 v35, s[0:1], v35, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[34:35]
+	v_mov_b32_e32 v34, s40
+	v_mov_b32_e32 v35, s86
+	v_cndmask_b32_e64 v39, 0, v34, s[0:1]
+	v_cndmask_b32_e64 v34, 0, 1, s[0:1]
+	v_lshl_add_u64 v[34:35], v[34:35], 0, v[36:37]
+	v_cndmask_b32_e64 v33, 0, v33, s[0:1]
+	v_mul_lo_u32 v36, v34, s45
+	v_mul_lo_u32 v37, v35, s44
+	v_mad_u64_u32 v[34:35], s[0:1], v34, s44, v[2:3]
+	v_add3_u32 v35, v37, v35, v36
+	v_mul_lo_u32 v36, v35, s40
+	v_mul_lo_u32 v37, v34, s41
+	v_mad_u64_u32 v[34:35], s[0:1], v34, s40, 0
+	v_add3_u32 v35, v35, v37, v36
+	v_sub_co_u32_e64 v36, s[0:1], v12, v38
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[34:35], v[34:35], 2, s[52:53]
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v36, s[0:1], v36, v39
+	s_nop 1
+	v_subb_co_u32_e64 v37, s[0:1], v6, v33, s[0:1]
+	v_lshl_add_u64 v[34:35], v[36:37], 2, v[34:35]
+	global_load_dword v33, v[34:35], off offset:3584
+.LBB17_33:
+	s_or_b64 exec, exec, s[30:31]
+	v_cmp_lt_i32_e64 s[30:31], s98, v19
+	s_and_saveexec_b64 s[84:85], s[30:31]
+	s_cbranch_execz .LBB17_2
+	v_lshl_add_u64 v[34:35], v[12:13], 0, s[82:83]
+	v_lshlrev_b32_e32 v19, 1, v34
+	v_alignbit_b32 v32, v35, v34, 31
+	v_mul_hi_u32 v6, v19, s42
+	v_mad_u64_u32 v[36:37], s[0:1], v32, s42, v[6:7]
+	v_mov_b32_e32 v6, v37
+	v_mov_b32_e32 v37, v7
+	v_mad_u64_u32 v[36:37], s[0:1], v19, s43, v[36:37]
+	v_mov_b32_e32 v36, v37
+	v_mov_b32_e32 v37, v7
+	v_lshl_add_u64 v[36:37], v[6:7], 0, v[36:37]
+	v_mad_u64_u32 v[36:37], s[0:1], v32, s43, v[36:37]
+	v_mul_lo_u32 v6, s41, v36
+	v_mul_lo_u32 v19, s40, v37
+	v_mad_u64_u32 v[38:39], s[0:1], s40, v36, 0
+	v_add3_u32 v6, v39, v19, v6
+	v_sub_co_u32_e64 v34, s[0:1], v34, v38
+	v_mov_b32_e32 v19, s41
+	s_nop 0
+	v_subb_co_u32_e64 v35, s[0:1], v35, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[40:41], v[34:35]
+	v_mov_b32_e32 v35, s86
+	v_mov_b32_e32 v32, s40
+	v_cndmask_b32_e64 v34, 0, 1, s[0:1]
+	v_lshl_add_u64 v[34:35], v[34:35], 0, v[36:37]
+	v_cndmask_b32_e64 v19, 0, v19, s[0:1]
+	v_cndmask_b32_e64 v32, 0, v32, s[0:1]
+	v_mul_lo_u32 v36, v34, s45
+	v_mul_lo_u32 v37, v35, s44
+	v_mad_u64_u32 v[34:35], s[0:1], v34, s44, v[2:3]
+	v_add3_u32 v35, v37, v35, v36
+	v_mul_lo_u32 v36, v35, s40
+	v_mul_lo_u32 v37, v34, s41
+	v_mad_u64_u32 v[34:35], s[0:1], v34, s40, 0
+	v_sub_co_u32_e64 v12, s[0:1], v12, v38
+	v_add3_u32 v35, v35, v37, v36
+	s_nop 0
+	v_subb_co_u32_e64 v6, s[0:1], v13, v6, s[0:1]
+	v_sub_co_u32_e64 v12, s[0:1], v12, v32
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[34:35], v[34:35], 2, s[52:53]
+	v_subb_co_u32_e64 v13, s[0:1], v6, v19, s[0:1]
+	v_lshl_add_u64 v[12:13], v[12:13], 2, v[34:35]
+	global_load_dword v32, v[12:13], off offset:3840
+	s_branch .LBB17_2
+.LBB17_35:
+	s_or_b64 exec, exec, s[56:57]
+.LBB17_36:
+	s_or_b64 exec, exec, s[50:51]
 	v_and_b32_e32 v6, 0x3ff, v0
-	v_add_f32_dpp v0, v16, v16 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v7, v17, v17 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v0, v14, v14 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v7, v16, v16 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_mbcnt_lo_u32_b32 v10, -1, 0
 	v_add_f32_dpp v0, v0, v0 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v7, v7, v7 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
@@ -4194,29 +6738,26 @@ batchnorm_stats__part0_x1:
 	s_waitcnt lgkmcnt(1)
 	v_add_f32_e32 v0, v0, v9
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v9, v8, v11
-	ds_bpermute_b32 v8, v7, v0
-	ds_bpermute_b32 v10, v7, v9
+	v_add_f32_e32 v8, v8, v11
+	ds_bpermute_b32 v9, v7, v0
+	ds_bpermute_b32 v10, v7, v8
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v8, v0, v8
+	v_add_f32_e32 v0, v0, v9
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v0, v9, v10
-	s_cbranch_scc0 .LBB11_23
-	v_cmp_eq_u32_e64 s[0:1], 0, v6
-	s_and_b64 s[0:1], s[0:1], vcc
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execnz .LBB11_28
-.LBB11_22:
-	s_endpgm
-.LBB11_23:
-	s_lshr_b32 s4, s33, 6
-	v_cmp_eq_u32_e64 s[0:1], 0, v5
-	v_mul_u32_u24_e32 v4, s4, v4
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	v_add_lshl_u32 v1, v4, v1, 2
-	ds_write2_b32 v1, v8, v0 offset1:16
-	s_or_b64 exec, exec, s[2:3]
-	v_cmp_gt_u32_e64 s[0:1], s4, v5
+	v_add_f32_e32 v8, v8, v10
+	s_cbranch_scc1 .LBB17_45
+	s_lshr_b32 s2, s33, 6
+	v_cmp_eq_u32_e32 vcc, 0, v1
+	v_mul_u32_u24_e32 v4, s2, v4
+	s_and_saveexec_b64 s[0:1], vcc
+	v_add_lshl_u32 v5, v4, v5, 2
+	ds_write2_b32 v5, v0, v8 offset1:16
+	s_or_b64 exec, exec, s[0:1]
+	s_cmpk_gt_u32 s33, 0x23f
+	v_and_b32_e32 v0, 7, v6
+	s_cselect_b64 vcc, -1, 0
+	v_cndmask_b32_e32 v5, v0, v1, vcc
+	v_cmp_gt_u32_e64 s[0:1], s2, v5
 	v_mov_b32_e32 v0, 0
 	v_mov_b32_e32 v1, 0
 	s_waitcnt lgkmcnt(0)
@@ -4228,49 +6769,66 @@ batchnorm_stats__part0_x1:
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_dpp v0, v0, v0 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v1, v1, v1 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_nop 0
+	v_cndmask_b32_e64 v8, 0, 1, vcc
 	v_add_f32_dpp v0, v0, v0 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v1, v1, v1 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	ds_swizzle_b32 v4, v0 offset:swizzle(SWAP,4)
 	ds_swizzle_b32 v5, v1 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[0:1], 1, v8
+	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(1)
 	v_add_f32_e32 v0, v0, v4
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v5
-	ds_swizzle_b32 v4, v0 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v5, v1 offset:swizzle(SWAP,8)
+	v_add_f32_e32 v8, v1, v5
+	s_cbranch_vccz .LBB17_48
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB17_49
+.LBB17_43:
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB17_45
+.LBB17_44:
+	ds_bpermute_b32 v1, v7, v0
+	ds_bpermute_b32 v4, v7, v8
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v0, v0, v4
+	v_add_f32_e32 v0, v0, v1
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v5
-	ds_swizzle_b32 v4, v0 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v5, v1 offset:swizzle(SWAP,16)
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v0, v0, v4
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v1, v1, v5
-	ds_bpermute_b32 v4, v7, v0
-	ds_bpermute_b32 v5, v7, v1
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v8, v0, v4
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v0, v1, v5
-	v_cmp_eq_u32_e64 s[0:1], 0, v6
-	s_and_b64 s[0:1], s[0:1], vcc
+	v_add_f32_e32 v8, v8, v4
+.LBB17_45:
+	v_cmp_eq_u32_e32 vcc, 0, v6
+	s_and_b64 s[0:1], vcc, s[34:35]
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB11_22
-.LBB11_28:
-	v_mov_b64_e32 v[4:5], s[18:19]
-	v_mad_u64_u32 v[4:5], s[0:1], v2, s30, v[4:5]
-	v_mul_lo_u32 v1, v2, s31
-	v_mul_lo_u32 v2, v3, s30
+	s_cbranch_execz .LBB17_47
+	v_mov_b64_e32 v[4:5], s[48:49]
+	v_mad_u64_u32 v[4:5], s[0:1], v2, s46, v[4:5]
+	v_mul_lo_u32 v1, v2, s47
+	v_mul_lo_u32 v2, v3, s46
 	v_add3_u32 v5, v2, v5, v1
 	v_lshlrev_b64 v[2:3], 2, v[4:5]
-	v_lshl_add_u64 v[4:5], s[20:21], 0, v[2:3]
-	v_lshl_add_u64 v[2:3], s[22:23], 0, v[2:3]
-	global_store_dword v[4:5], v8, off
-	global_store_dword v[2:3], v0, off
+	v_lshl_add_u64 v[4:5], s[36:37], 0, v[2:3]
+	global_store_dword v[4:5], v0, off
+	v_lshl_add_u64 v[0:1], s[38:39], 0, v[2:3]
+	global_store_dword v[0:1], v8, off
+.LBB17_47:
 	s_endpgm
+.LBB17_48:
+	ds_swizzle_b32 v1, v0 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v4, v8 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v1
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v8, v8, v4
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB17_43
+.LBB17_49:
+	ds_swizzle_b32 v1, v0 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v8 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v1
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v8, v8, v4
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB17_44
+	s_branch .LBB17_45
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel batchnorm_stats__part0_x1
@@ -4292,9 +6850,9 @@ batchnorm_stats__part0_x1:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 30
-		.amdhsa_next_free_sgpr 57
-		.amdhsa_accum_offset 32
+		.amdhsa_next_free_vgpr 40
+		.amdhsa_next_free_sgpr 99
+		.amdhsa_accum_offset 40
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -4314,12 +6872,12 @@ batchnorm_stats__part0_x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end11:
-	.size	batchnorm_stats__part0_x1, .Lfunc_end11-batchnorm_stats__part0_x1
+.Lfunc_end17:
+	.size	batchnorm_stats__part0_x1, .Lfunc_end17-batchnorm_stats__part0_x1
 
-	.set batchnorm_stats__part0_x1.num_vgpr, 30
+	.set batchnorm_stats__part0_x1.num_vgpr, 40
 	.set batchnorm_stats__part0_x1.num_agpr, 0
-	.set batchnorm_stats__part0_x1.numbered_sgpr, 57
+	.set batchnorm_stats__part0_x1.numbered_sgpr, 99
 	.set batchnorm_stats__part0_x1.num_named_barrier, 0
 	.set batchnorm_stats__part0_x1.private_seg_size, 0
 	.set batchnorm_stats__part0_x1.uses_vcc, 1
@@ -4332,8 +6890,8 @@ batchnorm_stats__part0_x1:
 	.type	batchnorm_stats__streamed_x1,@function
 batchnorm_stats__streamed_x1:
 	s_load_dword s3, s[0:1], 0x44
-	s_load_dwordx4 s[28:31], s[0:1], 0x28
-	s_load_dwordx8 s[20:27], s[0:1], 0x8
+	s_load_dwordx4 s[48:51], s[0:1], 0x28
+	s_load_dwordx8 s[40:47], s[0:1], 0x8
 	v_mov_b32_e32 v7, 0
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
@@ -4341,605 +6899,1064 @@ batchnorm_stats__streamed_x1:
 	s_lshr_b32 s4, s3, 16
 	v_mov_b32_e32 v5, v7
 	v_mov_b32_e32 v0, s2
-	s_and_b32 s34, s3, 0xffff
+	s_and_b32 s38, s3, 0xffff
 	v_mad_i64_i32 v[0:1], s[2:3], s4, v0, v[4:5]
-	s_mul_i32 s2, s30, s25
-	s_mul_hi_u32 s3, s30, s24
+	s_mul_i32 s2, s50, s45
+	s_mul_hi_u32 s3, s50, s44
 	s_add_i32 s2, s3, s2
-	s_mul_i32 s3, s31, s24
+	s_mul_i32 s3, s51, s44
 	s_add_i32 s2, s2, s3
-	s_mul_i32 s3, s30, s24
+	s_mul_i32 s3, s50, s44
 	v_mov_b32_e32 v3, s2
-	v_cmp_gt_i64_e32 vcc, s[28:29], v[0:1]
-	s_mov_b32 s31, 0
+	v_cmp_gt_i64_e64 s[34:35], s[48:49], v[0:1]
+	s_mov_b32 s51, 0
 	v_mov_b32_e32 v14, 0
-	v_cndmask_b32_e32 v9, 0, v3, vcc
+	v_cndmask_b32_e64 v9, 0, v3, s[34:35]
 	v_mov_b32_e32 v3, s3
-	v_cndmask_b32_e32 v8, 0, v3, vcc
+	v_cndmask_b32_e64 v8, 0, v3, s[34:35]
 	v_mov_b32_e32 v3, v7
-	v_cmp_gt_i64_e64 s[2:3], v[8:9], v[2:3]
+	v_cmp_gt_i64_e32 vcc, v[8:9], v[2:3]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[36:37], s[2:3]
-	s_cbranch_execnz .LBB12_10
-	s_or_b64 exec, exec, s[36:37]
-	s_cmp_lt_u32 s34, 2
-	s_cbranch_scc0 .LBB12_29
-.LBB12_2:
-	s_cmp_lt_u32 s34, 3
-	s_cbranch_scc0 .LBB12_30
-.LBB12_3:
-	s_cmp_lt_u32 s34, 5
-	s_cbranch_scc0 .LBB12_31
-.LBB12_4:
-	s_cmp_lt_u32 s34, 9
-	s_cbranch_scc0 .LBB12_32
-.LBB12_5:
-	s_cmp_lt_u32 s34, 17
-	s_cbranch_scc0 .LBB12_33
-.LBB12_6:
-	s_cmp_lt_u32 s34, 33
-	v_mbcnt_lo_u32_b32 v3, -1, 0
-	s_cbranch_scc0 .LBB12_34
-.LBB12_7:
-	s_cmpk_lt_u32 s34, 0x41
-	s_cbranch_scc0 .LBB12_35
-.LBB12_8:
-	v_cmp_eq_u32_e64 s[0:1], 0, v2
-	s_and_b64 s[0:1], s[0:1], vcc
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execnz .LBB12_40
-.LBB12_9:
-	s_endpgm
-.LBB12_10:
-	s_load_dwordx2 s[38:39], s[0:1], 0x0
-	s_lshl_b32 s30, s34, 3
-	s_mov_b32 s35, s31
-	s_mov_b64 s[40:41], 0
+	s_and_saveexec_b64 s[52:53], vcc
+	s_cbranch_execnz .LBB18_8
+	s_or_b64 exec, exec, s[52:53]
+	s_cmp_lt_u32 s38, 2
+	s_cbranch_scc0 .LBB18_43
+.LBB18_2:
+	s_cmp_lt_u32 s38, 3
+	s_cbranch_scc0 .LBB18_44
+.LBB18_3:
+	s_cmp_lt_u32 s38, 5
+	s_cbranch_scc0 .LBB18_45
+.LBB18_4:
+	s_cmp_lt_u32 s38, 9
+	s_cbranch_scc0 .LBB18_46
+.LBB18_5:
+	s_cmp_lt_u32 s38, 17
+	s_cbranch_scc0 .LBB18_47
+.LBB18_6:
+	s_cmp_lt_u32 s38, 33
+	s_cbranch_scc0 .LBB18_48
+.LBB18_7:
+	s_cmpk_lt_u32 s38, 0x41
+	s_cbranch_scc0 .LBB18_49
+	s_branch .LBB18_57
+.LBB18_8:
+	s_load_dwordx2 s[54:55], s[0:1], 0x0
+	s_lshl_b32 s50, s38, 4
+	s_mov_b32 s39, s51
+	s_lshl_b32 s33, s38, 1
+	s_mul_i32 s62, s38, 3
+	s_lshl_b32 s63, s38, 2
+	s_mul_i32 s64, s38, 5
+	s_mul_i32 s65, s38, 6
+	s_mul_i32 s66, s38, 7
+	s_lshl_b32 s67, s38, 3
+	s_mul_i32 s68, s38, 9
+	s_mul_i32 s69, s38, 10
+	s_mul_i32 s70, s38, 11
+	s_mul_i32 s71, s38, 12
+	s_mul_i32 s72, s38, 13
+	s_mul_i32 s73, s38, 14
+	s_mul_i32 s74, s38, 15
+	s_mov_b64 s[56:57], 0
 	v_mov_b32_e32 v5, 0
+	s_mov_b64 s[58:59], 0x7fffffff
+	v_bfrev_b32_e32 v15, -2
 	v_mov_b32_e32 v14, 0
 	v_mov_b64_e32 v[10:11], v[2:3]
-	s_branch .LBB12_12
-.LBB12_11:
-	s_or_b64 exec, exec, s[42:43]
+	s_branch .LBB18_10
+.LBB18_9:
+	s_or_b64 exec, exec, s[60:61]
 	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v6, 0, v15
-	v_fma_f32 v12, v15, v15, 0
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_cndmask_b32_e64 v12, 0, v12, s[0:1]
+	v_add_f32_e32 v6, 0, v16
+	v_fma_f32 v12, v16, v16, 0
+	v_cndmask_b32_e32 v6, 0, v6, vcc
+	v_cndmask_b32_e32 v12, 0, v12, vcc
 	v_add_f32_e32 v13, v6, v3
 	v_fma_f32 v3, v3, v3, v12
 	v_cndmask_b32_e64 v6, v6, v13, s[2:3]
 	v_cndmask_b32_e64 v3, v12, v3, s[2:3]
-	v_add_f32_e32 v12, v6, v17
-	v_fma_f32 v13, v17, v17, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[4:5]
-	v_cndmask_b32_e64 v3, v3, v13, s[4:5]
-	v_add_f32_e32 v12, v6, v16
-	v_fma_f32 v13, v16, v16, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[6:7]
-	v_cndmask_b32_e64 v3, v3, v13, s[6:7]
 	v_add_f32_e32 v12, v6, v19
 	v_fma_f32 v13, v19, v19, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[8:9]
-	v_cndmask_b32_e64 v3, v3, v13, s[8:9]
+	v_cndmask_b32_e64 v6, v6, v12, s[4:5]
+	v_cndmask_b32_e64 v3, v3, v13, s[4:5]
 	v_add_f32_e32 v12, v6, v18
 	v_fma_f32 v13, v18, v18, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[10:11]
-	v_cndmask_b32_e64 v3, v3, v13, s[10:11]
+	v_cndmask_b32_e64 v6, v6, v12, s[6:7]
+	v_cndmask_b32_e64 v3, v3, v13, s[6:7]
 	v_add_f32_e32 v12, v6, v21
 	v_fma_f32 v13, v21, v21, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[12:13]
-	v_cndmask_b32_e64 v3, v3, v13, s[12:13]
-	v_lshl_add_u64 v[10:11], v[10:11], 0, s[30:31]
+	v_cndmask_b32_e64 v6, v6, v12, s[8:9]
+	v_cndmask_b32_e64 v3, v3, v13, s[8:9]
 	v_add_f32_e32 v12, v6, v20
 	v_fma_f32 v13, v20, v20, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[10:11]
+	v_cndmask_b32_e64 v3, v3, v13, s[10:11]
+	v_add_f32_e32 v12, v6, v23
+	v_fma_f32 v13, v23, v23, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[12:13]
+	v_cndmask_b32_e64 v3, v3, v13, s[12:13]
+	v_add_f32_e32 v12, v6, v22
+	v_fma_f32 v13, v22, v22, v3
 	v_cndmask_b32_e64 v6, v6, v12, s[14:15]
 	v_cndmask_b32_e64 v3, v3, v13, s[14:15]
-	v_cmp_ge_i64_e64 s[0:1], v[10:11], v[8:9]
+	v_add_f32_e32 v12, v6, v25
+	v_fma_f32 v13, v25, v25, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[16:17]
+	v_cndmask_b32_e64 v3, v3, v13, s[16:17]
+	v_add_f32_e32 v12, v6, v24
+	v_fma_f32 v13, v24, v24, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[18:19]
+	v_cndmask_b32_e64 v3, v3, v13, s[18:19]
+	v_add_f32_e32 v12, v6, v27
+	v_fma_f32 v13, v27, v27, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[20:21]
+	v_cndmask_b32_e64 v3, v3, v13, s[20:21]
+	v_add_f32_e32 v12, v6, v26
+	v_fma_f32 v13, v26, v26, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[22:23]
+	v_cndmask_b32_e64 v3, v3, v13, s[22:23]
+	v_add_f32_e32 v12, v6, v29
+	v_fma_f32 v13, v29, v29, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[24:25]
+	v_cndmask_b32_e64 v3, v3, v13, s[24:25]
+	v_add_f32_e32 v12, v6, v28
+	v_fma_f32 v13, v28, v28, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[26:27]
+	v_cndmask_b32_e64 v3, v3, v13, s[26:27]
+	v_add_f32_e32 v12, v6, v31
+	v_fma_f32 v13, v31, v31, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[28:29]
+	v_cndmask_b32_e64 v3, v3, v13, s[28:29]
+	v_lshl_add_u64 v[10:11], v[10:11], 0, s[50:51]
+	v_add_f32_e32 v12, v6, v30
+	v_fma_f32 v13, v30, v30, v3
+	v_cndmask_b32_e64 v6, v6, v12, s[30:31]
+	v_cndmask_b32_e64 v3, v3, v13, s[30:31]
+	v_cmp_ge_i64_e32 vcc, v[10:11], v[8:9]
 	v_add_f32_e32 v5, v5, v6
-	s_or_b64 s[40:41], s[0:1], s[40:41]
+	s_or_b64 s[56:57], vcc, s[56:57]
 	v_add_f32_e32 v14, v14, v3
-	s_andn2_b64 exec, exec, s[40:41]
-	s_cbranch_execz .LBB12_28
-.LBB12_12:
-	v_mov_b64_e32 v[12:13], v[10:11]
-	v_mov_b32_e32 v3, 0
+	s_andn2_b64 exec, exec, s[56:57]
+	s_cbranch_execz .LBB18_42
+.LBB18_10:
+	v_mov_b64_e32 v[16:17], v[10:11]
 	;;#ASMSTART
 	;;#ASMEND
-	v_mov_b32_e32 v15, v3
-	v_cmp_lt_i64_e64 s[0:1], v[12:13], v[8:9]
-	s_and_saveexec_b64 s[6:7], s[0:1]
-	s_cbranch_execz .LBB12_14
-	v_lshlrev_b32_e32 v15, 1, v12
-	v_alignbit_b32 v18, v13, v12, 31
-	v_mul_hi_u32 v6, v15, s26
-	v_mad_u64_u32 v[16:17], s[2:3], v18, s26, v[6:7]
-	v_mov_b32_e32 v6, v17
-	v_mov_b32_e32 v17, v7
-	v_mad_u64_u32 v[16:17], s[2:3], v15, s27, v[16:17]
-	v_mov_b32_e32 v16, v17
-	v_mov_b32_e32 v17, v7
-	v_lshl_add_u64 v[16:17], v[6:7], 0, v[16:17]
-	v_mad_u64_u32 v[16:17], s[2:3], v18, s27, v[16:17]
-	v_mul_lo_u32 v6, s25, v16
-	v_mul_lo_u32 v15, s24, v17
-	v_mad_u64_u32 v[18:19], s[2:3], s24, v16, 0
-	v_add3_u32 v6, v19, v15, v6
-	v_sub_co_u32_e64 v18, s[2:3], v12, v18
-	v_mov_b32_e32 v15, s24
-	s_nop 0
-	v_subb_co_u32_e64 v19, s[2:3], v13, v6, s[2:3]
-	v_cmp_le_i64_e64 s[2:3], s[24:25], v[18:19]
-	v_mov_b32_e32 v6, s25
-	v_mov_b32_e32 v21, s31
-	v_cndmask_b32_e64 v15, 0, v15, s[2:3]
-	v_cndmask_b32_e64 v20, 0, 1, s[2:3]
-	v_cndmask_b32_e64 v6, 0, v6, s[2:3]
-	v_sub_co_u32_e64 v18, s[4:5], v18, v15
-	v_lshl_add_u64 v[16:17], v[20:21], 0, v[16:17]
-	s_nop 0
-	v_subb_co_u32_e64 v19, s[4:5], v19, v6, s[4:5]
-	v_mul_lo_u32 v6, v16, s29
-	v_mul_lo_u32 v15, v17, s28
-	v_mad_u64_u32 v[16:17], s[2:3], v16, s28, v[0:1]
-	v_add3_u32 v6, v15, v17, v6
-	v_mul_lo_u32 v6, v6, s24
-	v_mul_lo_u32 v15, v16, s25
-	v_mad_u64_u32 v[16:17], s[2:3], v16, s24, 0
-	v_add3_u32 v17, v17, v15, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[16:17], v[16:17], 2, s[38:39]
-	v_lshl_add_u64 v[16:17], v[18:19], 2, v[16:17]
-	global_load_dword v15, v[16:17], off
-.LBB12_14:
-	s_or_b64 exec, exec, s[6:7]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[34:35]
-	v_cmp_lt_i64_e64 s[2:3], v[12:13], v[8:9]
-	s_and_saveexec_b64 s[8:9], s[2:3]
-	s_cbranch_execz .LBB12_16
-	v_lshlrev_b32_e32 v3, 1, v12
-	v_alignbit_b32 v18, v13, v12, 31
-	v_mul_hi_u32 v6, v3, s26
-	v_mad_u64_u32 v[16:17], s[4:5], v18, s26, v[6:7]
-	v_mov_b32_e32 v6, v17
-	v_mov_b32_e32 v17, v7
-	v_mad_u64_u32 v[16:17], s[4:5], v3, s27, v[16:17]
-	v_mov_b32_e32 v16, v17
-	v_mov_b32_e32 v17, v7
-	v_lshl_add_u64 v[16:17], v[6:7], 0, v[16:17]
-	v_mad_u64_u32 v[16:17], s[4:5], v18, s27, v[16:17]
-	v_mul_lo_u32 v3, s25, v16
-	v_mul_lo_u32 v6, s24, v17
-	v_mad_u64_u32 v[18:19], s[4:5], s24, v16, 0
-	v_add3_u32 v3, v19, v6, v3
-	v_sub_co_u32_e64 v18, s[4:5], v12, v18
-	v_mov_b32_e32 v6, s24
-	s_nop 0
-	v_subb_co_u32_e64 v19, s[4:5], v13, v3, s[4:5]
-	v_cmp_le_i64_e64 s[4:5], s[24:25], v[18:19]
-	v_mov_b32_e32 v3, s25
-	v_mov_b32_e32 v21, s31
-	v_cndmask_b32_e64 v6, 0, v6, s[4:5]
-	v_cndmask_b32_e64 v20, 0, 1, s[4:5]
-	v_cndmask_b32_e64 v3, 0, v3, s[4:5]
-	v_sub_co_u32_e64 v18, s[6:7], v18, v6
-	v_lshl_add_u64 v[16:17], v[20:21], 0, v[16:17]
-	s_nop 0
-	v_subb_co_u32_e64 v19, s[6:7], v19, v3, s[6:7]
-	v_mul_lo_u32 v3, v16, s29
-	v_mul_lo_u32 v6, v17, s28
-	v_mad_u64_u32 v[16:17], s[4:5], v16, s28, v[0:1]
-	v_add3_u32 v3, v6, v17, v3
-	v_mul_lo_u32 v3, v3, s24
-	v_mul_lo_u32 v6, v16, s25
-	v_mad_u64_u32 v[16:17], s[4:5], v16, s24, 0
-	v_add3_u32 v17, v17, v6, v3
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[16:17], v[16:17], 2, s[38:39]
-	v_lshl_add_u64 v[16:17], v[18:19], 2, v[16:17]
-	global_load_dword v3, v[16:17], off
-.LBB12_16:
-	s_or_b64 exec, exec, s[8:9]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[34:35]
-	v_mov_b32_e32 v16, 0
-	v_cmp_lt_i64_e64 s[4:5], v[12:13], v[8:9]
-	v_mov_b32_e32 v17, v16
-	s_and_saveexec_b64 s[10:11], s[4:5]
-	s_cbranch_execz .LBB12_18
-	v_lshlrev_b32_e32 v17, 1, v12
-	v_alignbit_b32 v20, v13, v12, 31
-	v_mul_hi_u32 v6, v17, s26
-	v_mad_u64_u32 v[18:19], s[6:7], v20, s26, v[6:7]
-	v_mov_b32_e32 v6, v19
-	v_mov_b32_e32 v19, v7
-	v_mad_u64_u32 v[18:19], s[6:7], v17, s27, v[18:19]
-	v_mov_b32_e32 v18, v19
-	v_mov_b32_e32 v19, v7
-	v_lshl_add_u64 v[18:19], v[6:7], 0, v[18:19]
-	v_mad_u64_u32 v[18:19], s[6:7], v20, s27, v[18:19]
-	v_mul_lo_u32 v6, s25, v18
-	v_mul_lo_u32 v17, s24, v19
-	v_mad_u64_u32 v[20:21], s[6:7], s24, v18, 0
-	v_add3_u32 v6, v21, v17, v6
-	v_sub_co_u32_e64 v20, s[6:7], v12, v20
-	v_mov_b32_e32 v17, s24
-	s_nop 0
-	v_subb_co_u32_e64 v21, s[6:7], v13, v6, s[6:7]
-	v_cmp_le_i64_e64 s[6:7], s[24:25], v[20:21]
-	v_mov_b32_e32 v6, s25
-	v_mov_b32_e32 v23, s31
-	v_cndmask_b32_e64 v17, 0, v17, s[6:7]
-	v_cndmask_b32_e64 v22, 0, 1, s[6:7]
-	v_cndmask_b32_e64 v6, 0, v6, s[6:7]
-	v_sub_co_u32_e64 v20, s[8:9], v20, v17
-	v_lshl_add_u64 v[18:19], v[22:23], 0, v[18:19]
-	s_nop 0
-	v_subb_co_u32_e64 v21, s[8:9], v21, v6, s[8:9]
-	v_mul_lo_u32 v6, v18, s29
-	v_mul_lo_u32 v17, v19, s28
-	v_mad_u64_u32 v[18:19], s[6:7], v18, s28, v[0:1]
-	v_add3_u32 v6, v17, v19, v6
-	v_mul_lo_u32 v6, v6, s24
-	v_mul_lo_u32 v17, v18, s25
-	v_mad_u64_u32 v[18:19], s[6:7], v18, s24, 0
-	v_add3_u32 v19, v19, v17, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[18:19], v[18:19], 2, s[38:39]
-	v_lshl_add_u64 v[18:19], v[20:21], 2, v[18:19]
-	global_load_dword v17, v[18:19], off
-.LBB12_18:
-	s_or_b64 exec, exec, s[10:11]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[34:35]
-	v_cmp_lt_i64_e64 s[6:7], v[12:13], v[8:9]
-	s_and_saveexec_b64 s[12:13], s[6:7]
-	s_cbranch_execz .LBB12_20
+	v_mov_b32_e32 v3, 0
+	v_mov_b64_e32 v[12:13], v[16:17]
+	v_sub_co_u32_e32 v16, vcc, v8, v16
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 1
+	v_subb_co_u32_e32 v17, vcc, v9, v17, vcc
+	v_cmp_gt_i64_e32 vcc, s[58:59], v[16:17]
+	s_nop 1
+	v_cndmask_b32_e32 v17, v15, v16, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v16, v3
+	v_cmp_lt_i32_e32 vcc, 0, v17
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB18_12
 	v_lshlrev_b32_e32 v16, 1, v12
 	v_alignbit_b32 v20, v13, v12, 31
-	v_mul_hi_u32 v6, v16, s26
-	v_mad_u64_u32 v[18:19], s[8:9], v20, s26, v[6:7]
+	v_mul_hi_u32 v6, v16, s46
+	v_mad_u64_u32 v[18:19], s[0:1], v20, s46, v[6:7]
 	v_mov_b32_e32 v6, v19
 	v_mov_b32_e32 v19, v7
-	v_mad_u64_u32 v[18:19], s[8:9], v16, s27, v[18:19]
+	v_mad_u64_u32 v[18:19], s[0:1], v16, s47, v[18:19]
 	v_mov_b32_e32 v18, v19
 	v_mov_b32_e32 v19, v7
 	v_lshl_add_u64 v[18:19], v[6:7], 0, v[18:19]
-	v_mad_u64_u32 v[18:19], s[8:9], v20, s27, v[18:19]
-	v_mul_lo_u32 v6, s25, v18
-	v_mul_lo_u32 v16, s24, v19
-	v_mad_u64_u32 v[20:21], s[8:9], s24, v18, 0
+	v_mad_u64_u32 v[18:19], s[0:1], v20, s47, v[18:19]
+	v_mul_lo_u32 v6, s45, v18
+	v_mul_lo_u32 v16, s44, v19
+	v_mad_u64_u32 v[20:21], s[0:1], s44, v18, 0
 	v_add3_u32 v6, v21, v16, v6
-	v_sub_co_u32_e64 v20, s[8:9], v12, v20
-	v_mov_b32_e32 v16, s24
+	v_sub_co_u32_e64 v20, s[0:1], v12, v20
+	v_mov_b32_e32 v16, s44
 	s_nop 0
-	v_subb_co_u32_e64 v21, s[8:9], v13, v6, s[8:9]
-	v_cmp_le_i64_e64 s[8:9], s[24:25], v[20:21]
-	v_mov_b32_e32 v6, s25
-	v_mov_b32_e32 v23, s31
-	v_cndmask_b32_e64 v16, 0, v16, s[8:9]
-	v_cndmask_b32_e64 v22, 0, 1, s[8:9]
-	v_cndmask_b32_e64 v6, 0, v6, s[8:9]
-	v_sub_co_u32_e64 v20, s[10:11], v20, v16
+	v_subb_co_u32_e64 v21, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[20:21]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v23, s51
+	v_cndmask_b32_e64 v16, 0, v16, s[0:1]
+	v_cndmask_b32_e64 v22, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v20, s[2:3], v20, v16
 	v_lshl_add_u64 v[18:19], v[22:23], 0, v[18:19]
 	s_nop 0
-	v_subb_co_u32_e64 v21, s[10:11], v21, v6, s[10:11]
-	v_mul_lo_u32 v6, v18, s29
-	v_mul_lo_u32 v16, v19, s28
-	v_mad_u64_u32 v[18:19], s[8:9], v18, s28, v[0:1]
+	v_subb_co_u32_e64 v21, s[2:3], v21, v6, s[2:3]
+	v_mul_lo_u32 v6, v18, s49
+	v_mul_lo_u32 v16, v19, s48
+	v_mad_u64_u32 v[18:19], s[0:1], v18, s48, v[0:1]
 	v_add3_u32 v6, v16, v19, v6
-	v_mul_lo_u32 v6, v6, s24
-	v_mul_lo_u32 v16, v18, s25
-	v_mad_u64_u32 v[18:19], s[8:9], v18, s24, 0
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v16, v18, s45
+	v_mad_u64_u32 v[18:19], s[0:1], v18, s44, 0
 	v_add3_u32 v19, v19, v16, v6
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[18:19], v[18:19], 2, s[38:39]
+	v_lshl_add_u64 v[18:19], v[18:19], 2, s[54:55]
 	v_lshl_add_u64 v[18:19], v[20:21], 2, v[18:19]
 	global_load_dword v16, v[18:19], off
-.LBB12_20:
-	s_or_b64 exec, exec, s[12:13]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[34:35]
+.LBB18_12:
+	s_or_b64 exec, exec, s[4:5]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[2:3], s38, v17
+	s_and_saveexec_b64 s[6:7], s[2:3]
+	s_cbranch_execz .LBB18_14
+	v_lshlrev_b32_e32 v3, 1, v12
+	v_alignbit_b32 v20, v13, v12, 31
+	v_mul_hi_u32 v6, v3, s46
+	v_mad_u64_u32 v[18:19], s[0:1], v20, s46, v[6:7]
+	v_mov_b32_e32 v6, v19
+	v_mov_b32_e32 v19, v7
+	v_mad_u64_u32 v[18:19], s[0:1], v3, s47, v[18:19]
+	v_mov_b32_e32 v18, v19
+	v_mov_b32_e32 v19, v7
+	v_lshl_add_u64 v[18:19], v[6:7], 0, v[18:19]
+	v_mad_u64_u32 v[18:19], s[0:1], v20, s47, v[18:19]
+	v_mul_lo_u32 v3, s45, v18
+	v_mul_lo_u32 v6, s44, v19
+	v_mad_u64_u32 v[20:21], s[0:1], s44, v18, 0
+	v_add3_u32 v3, v21, v6, v3
+	v_sub_co_u32_e64 v20, s[0:1], v12, v20
+	v_mov_b32_e32 v6, s44
+	s_nop 0
+	v_subb_co_u32_e64 v21, s[0:1], v13, v3, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[20:21]
+	v_mov_b32_e32 v3, s45
+	v_mov_b32_e32 v23, s51
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_cndmask_b32_e64 v22, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v3, 0, v3, s[0:1]
+	v_sub_co_u32_e64 v20, s[4:5], v20, v6
+	v_lshl_add_u64 v[18:19], v[22:23], 0, v[18:19]
+	s_nop 0
+	v_subb_co_u32_e64 v21, s[4:5], v21, v3, s[4:5]
+	v_mul_lo_u32 v3, v18, s49
+	v_mul_lo_u32 v6, v19, s48
+	v_mad_u64_u32 v[18:19], s[0:1], v18, s48, v[0:1]
+	v_add3_u32 v3, v6, v19, v3
+	v_mul_lo_u32 v3, v3, s44
+	v_mul_lo_u32 v6, v18, s45
+	v_mad_u64_u32 v[18:19], s[0:1], v18, s44, 0
+	v_add3_u32 v19, v19, v6, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[18:19], v[18:19], 2, s[54:55]
+	v_lshl_add_u64 v[18:19], v[20:21], 2, v[18:19]
+	global_load_dword v3, v[18:19], off
+.LBB18_14:
+	s_or_b64 exec, exec, s[6:7]
 	v_mov_b32_e32 v18, 0
-	v_cmp_lt_i64_e64 s[8:9], v[12:13], v[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[4:5], s33, v17
 	v_mov_b32_e32 v19, v18
-	s_and_saveexec_b64 s[14:15], s[8:9]
-	s_cbranch_execz .LBB12_22
+	s_and_saveexec_b64 s[8:9], s[4:5]
+	s_cbranch_execz .LBB18_16
 	v_lshlrev_b32_e32 v19, 1, v12
 	v_alignbit_b32 v22, v13, v12, 31
-	v_mul_hi_u32 v6, v19, s26
-	v_mad_u64_u32 v[20:21], s[10:11], v22, s26, v[6:7]
+	v_mul_hi_u32 v6, v19, s46
+	v_mad_u64_u32 v[20:21], s[0:1], v22, s46, v[6:7]
 	v_mov_b32_e32 v6, v21
 	v_mov_b32_e32 v21, v7
-	v_mad_u64_u32 v[20:21], s[10:11], v19, s27, v[20:21]
+	v_mad_u64_u32 v[20:21], s[0:1], v19, s47, v[20:21]
 	v_mov_b32_e32 v20, v21
 	v_mov_b32_e32 v21, v7
 	v_lshl_add_u64 v[20:21], v[6:7], 0, v[20:21]
-	v_mad_u64_u32 v[20:21], s[10:11], v22, s27, v[20:21]
-	v_mul_lo_u32 v6, s25, v20
-	v_mul_lo_u32 v19, s24, v21
-	v_mad_u64_u32 v[22:23], s[10:11], s24, v20, 0
+	v_mad_u64_u32 v[20:21], s[0:1], v22, s47, v[20:21]
+	v_mul_lo_u32 v6, s45, v20
+	v_mul_lo_u32 v19, s44, v21
+	v_mad_u64_u32 v[22:23], s[0:1], s44, v20, 0
 	v_add3_u32 v6, v23, v19, v6
-	v_sub_co_u32_e64 v22, s[10:11], v12, v22
-	v_mov_b32_e32 v19, s24
+	v_sub_co_u32_e64 v22, s[0:1], v12, v22
+	v_mov_b32_e32 v19, s44
 	s_nop 0
-	v_subb_co_u32_e64 v23, s[10:11], v13, v6, s[10:11]
-	v_cmp_le_i64_e64 s[10:11], s[24:25], v[22:23]
-	v_mov_b32_e32 v6, s25
-	v_mov_b32_e32 v25, s31
-	v_cndmask_b32_e64 v19, 0, v19, s[10:11]
-	v_cndmask_b32_e64 v24, 0, 1, s[10:11]
-	v_cndmask_b32_e64 v6, 0, v6, s[10:11]
-	v_sub_co_u32_e64 v22, s[12:13], v22, v19
+	v_subb_co_u32_e64 v23, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[22:23]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v25, s51
+	v_cndmask_b32_e64 v19, 0, v19, s[0:1]
+	v_cndmask_b32_e64 v24, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v22, s[6:7], v22, v19
 	v_lshl_add_u64 v[20:21], v[24:25], 0, v[20:21]
 	s_nop 0
-	v_subb_co_u32_e64 v23, s[12:13], v23, v6, s[12:13]
-	v_mul_lo_u32 v6, v20, s29
-	v_mul_lo_u32 v19, v21, s28
-	v_mad_u64_u32 v[20:21], s[10:11], v20, s28, v[0:1]
+	v_subb_co_u32_e64 v23, s[6:7], v23, v6, s[6:7]
+	v_mul_lo_u32 v6, v20, s49
+	v_mul_lo_u32 v19, v21, s48
+	v_mad_u64_u32 v[20:21], s[0:1], v20, s48, v[0:1]
 	v_add3_u32 v6, v19, v21, v6
-	v_mul_lo_u32 v6, v6, s24
-	v_mul_lo_u32 v19, v20, s25
-	v_mad_u64_u32 v[20:21], s[10:11], v20, s24, 0
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v19, v20, s45
+	v_mad_u64_u32 v[20:21], s[0:1], v20, s44, 0
 	v_add3_u32 v21, v21, v19, v6
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[20:21], v[20:21], 2, s[38:39]
+	v_lshl_add_u64 v[20:21], v[20:21], 2, s[54:55]
 	v_lshl_add_u64 v[20:21], v[22:23], 2, v[20:21]
 	global_load_dword v19, v[20:21], off
-.LBB12_22:
-	s_or_b64 exec, exec, s[14:15]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[34:35]
-	v_cmp_lt_i64_e64 s[10:11], v[12:13], v[8:9]
-	s_and_saveexec_b64 s[16:17], s[10:11]
-	s_cbranch_execz .LBB12_24
+.LBB18_16:
+	s_or_b64 exec, exec, s[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[6:7], s62, v17
+	s_and_saveexec_b64 s[10:11], s[6:7]
+	s_cbranch_execz .LBB18_18
 	v_lshlrev_b32_e32 v18, 1, v12
 	v_alignbit_b32 v22, v13, v12, 31
-	v_mul_hi_u32 v6, v18, s26
-	v_mad_u64_u32 v[20:21], s[12:13], v22, s26, v[6:7]
+	v_mul_hi_u32 v6, v18, s46
+	v_mad_u64_u32 v[20:21], s[0:1], v22, s46, v[6:7]
 	v_mov_b32_e32 v6, v21
 	v_mov_b32_e32 v21, v7
-	v_mad_u64_u32 v[20:21], s[12:13], v18, s27, v[20:21]
+	v_mad_u64_u32 v[20:21], s[0:1], v18, s47, v[20:21]
 	v_mov_b32_e32 v20, v21
 	v_mov_b32_e32 v21, v7
 	v_lshl_add_u64 v[20:21], v[6:7], 0, v[20:21]
-	v_mad_u64_u32 v[20:21], s[12:13], v22, s27, v[20:21]
-	v_mul_lo_u32 v6, s25, v20
-	v_mul_lo_u32 v18, s24, v21
-	v_mad_u64_u32 v[22:23], s[12:13], s24, v20, 0
+	v_mad_u64_u32 v[20:21], s[0:1], v22, s47, v[20:21]
+	v_mul_lo_u32 v6, s45, v20
+	v_mul_lo_u32 v18, s44, v21
+	v_mad_u64_u32 v[22:23], s[0:1], s44, v20, 0
 	v_add3_u32 v6, v23, v18, v6
-	v_sub_co_u32_e64 v22, s[12:13], v12, v22
-	v_mov_b32_e32 v18, s24
+	v_sub_co_u32_e64 v22, s[0:1], v12, v22
+	v_mov_b32_e32 v18, s44
 	s_nop 0
-	v_subb_co_u32_e64 v23, s[12:13], v13, v6, s[12:13]
-	v_cmp_le_i64_e64 s[12:13], s[24:25], v[22:23]
-	v_mov_b32_e32 v6, s25
-	v_mov_b32_e32 v25, s31
-	v_cndmask_b32_e64 v18, 0, v18, s[12:13]
-	v_cndmask_b32_e64 v24, 0, 1, s[12:13]
-	v_cndmask_b32_e64 v6, 0, v6, s[12:13]
-	v_sub_co_u32_e64 v22, s[14:15], v22, v18
+	v_subb_co_u32_e64 v23, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[22:23]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v25, s51
+	v_cndmask_b32_e64 v18, 0, v18, s[0:1]
+	v_cndmask_b32_e64 v24, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v22, s[8:9], v22, v18
 	v_lshl_add_u64 v[20:21], v[24:25], 0, v[20:21]
 	s_nop 0
-	v_subb_co_u32_e64 v23, s[14:15], v23, v6, s[14:15]
-	v_mul_lo_u32 v6, v20, s29
-	v_mul_lo_u32 v18, v21, s28
-	v_mad_u64_u32 v[20:21], s[12:13], v20, s28, v[0:1]
+	v_subb_co_u32_e64 v23, s[8:9], v23, v6, s[8:9]
+	v_mul_lo_u32 v6, v20, s49
+	v_mul_lo_u32 v18, v21, s48
+	v_mad_u64_u32 v[20:21], s[0:1], v20, s48, v[0:1]
 	v_add3_u32 v6, v18, v21, v6
-	v_mul_lo_u32 v6, v6, s24
-	v_mul_lo_u32 v18, v20, s25
-	v_mad_u64_u32 v[20:21], s[12:13], v20, s24, 0
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v18, v20, s45
+	v_mad_u64_u32 v[20:21], s[0:1], v20, s44, 0
 	v_add3_u32 v21, v21, v18, v6
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[20:21], v[20:21], 2, s[38:39]
+	v_lshl_add_u64 v[20:21], v[20:21], 2, s[54:55]
 	v_lshl_add_u64 v[20:21], v[22:23], 2, v[20:21]
 	global_load_dword v18, v[20:21], off
-.LBB12_24:
-	s_or_b64 exec, exec, s[16:17]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[34:35]
+.LBB18_18:
+	s_or_b64 exec, exec, s[10:11]
 	v_mov_b32_e32 v20, 0
-	v_cmp_lt_i64_e64 s[12:13], v[12:13], v[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[8:9], s63, v17
 	v_mov_b32_e32 v21, v20
-	s_and_saveexec_b64 s[18:19], s[12:13]
-	s_cbranch_execz .LBB12_26
+	s_and_saveexec_b64 s[12:13], s[8:9]
+	s_cbranch_execz .LBB18_20
 	v_lshlrev_b32_e32 v21, 1, v12
 	v_alignbit_b32 v24, v13, v12, 31
-	v_mul_hi_u32 v6, v21, s26
-	v_mad_u64_u32 v[22:23], s[14:15], v24, s26, v[6:7]
+	v_mul_hi_u32 v6, v21, s46
+	v_mad_u64_u32 v[22:23], s[0:1], v24, s46, v[6:7]
 	v_mov_b32_e32 v6, v23
 	v_mov_b32_e32 v23, v7
-	v_mad_u64_u32 v[22:23], s[14:15], v21, s27, v[22:23]
+	v_mad_u64_u32 v[22:23], s[0:1], v21, s47, v[22:23]
 	v_mov_b32_e32 v22, v23
 	v_mov_b32_e32 v23, v7
 	v_lshl_add_u64 v[22:23], v[6:7], 0, v[22:23]
-	v_mad_u64_u32 v[22:23], s[14:15], v24, s27, v[22:23]
-	v_mul_lo_u32 v6, s25, v22
-	v_mul_lo_u32 v21, s24, v23
-	v_mad_u64_u32 v[24:25], s[14:15], s24, v22, 0
+	v_mad_u64_u32 v[22:23], s[0:1], v24, s47, v[22:23]
+	v_mul_lo_u32 v6, s45, v22
+	v_mul_lo_u32 v21, s44, v23
+	v_mad_u64_u32 v[24:25], s[0:1], s44, v22, 0
 	v_add3_u32 v6, v25, v21, v6
-	v_sub_co_u32_e64 v24, s[14:15], v12, v24
-	v_mov_b32_e32 v21, s24
+	v_sub_co_u32_e64 v24, s[0:1], v12, v24
+	v_mov_b32_e32 v21, s44
 	s_nop 0
-	v_subb_co_u32_e64 v25, s[14:15], v13, v6, s[14:15]
-	v_cmp_le_i64_e64 s[14:15], s[24:25], v[24:25]
-	v_mov_b32_e32 v6, s25
-	v_mov_b32_e32 v27, s31
-	v_cndmask_b32_e64 v21, 0, v21, s[14:15]
-	v_cndmask_b32_e64 v26, 0, 1, s[14:15]
-	v_cndmask_b32_e64 v6, 0, v6, s[14:15]
-	v_sub_co_u32_e64 v24, s[16:17], v24, v21
+	v_subb_co_u32_e64 v25, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[24:25]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v27, s51
+	v_cndmask_b32_e64 v21, 0, v21, s[0:1]
+	v_cndmask_b32_e64 v26, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v24, s[10:11], v24, v21
 	v_lshl_add_u64 v[22:23], v[26:27], 0, v[22:23]
 	s_nop 0
-	v_subb_co_u32_e64 v25, s[16:17], v25, v6, s[16:17]
-	v_mul_lo_u32 v6, v22, s29
-	v_mul_lo_u32 v21, v23, s28
-	v_mad_u64_u32 v[22:23], s[14:15], v22, s28, v[0:1]
+	v_subb_co_u32_e64 v25, s[10:11], v25, v6, s[10:11]
+	v_mul_lo_u32 v6, v22, s49
+	v_mul_lo_u32 v21, v23, s48
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s48, v[0:1]
 	v_add3_u32 v6, v21, v23, v6
-	v_mul_lo_u32 v6, v6, s24
-	v_mul_lo_u32 v21, v22, s25
-	v_mad_u64_u32 v[22:23], s[14:15], v22, s24, 0
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v21, v22, s45
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s44, 0
 	v_add3_u32 v23, v23, v21, v6
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[22:23], v[22:23], 2, s[38:39]
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[54:55]
 	v_lshl_add_u64 v[22:23], v[24:25], 2, v[22:23]
 	global_load_dword v21, v[22:23], off
-.LBB12_26:
-	s_or_b64 exec, exec, s[18:19]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[34:35]
-	v_cmp_lt_i64_e64 s[14:15], v[12:13], v[8:9]
-	s_and_saveexec_b64 s[42:43], s[14:15]
-	s_cbranch_execz .LBB12_11
+.LBB18_20:
+	s_or_b64 exec, exec, s[12:13]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[10:11], s64, v17
+	s_and_saveexec_b64 s[14:15], s[10:11]
+	s_cbranch_execz .LBB18_22
 	v_lshlrev_b32_e32 v20, 1, v12
 	v_alignbit_b32 v24, v13, v12, 31
-	v_mul_hi_u32 v6, v20, s26
-	v_mad_u64_u32 v[22:23], s[16:17], v24, s26, v[6:7]
+	v_mul_hi_u32 v6, v20, s46
+	v_mad_u64_u32 v[22:23], s[0:1], v24, s46, v[6:7]
 	v_mov_b32_e32 v6, v23
 	v_mov_b32_e32 v23, v7
-	v_mad_u64_u32 v[22:23], s[16:17], v20, s27, v[22:23]
+	v_mad_u64_u32 v[22:23], s[0:1], v20, s47, v[22:23]
 	v_mov_b32_e32 v22, v23
 	v_mov_b32_e32 v23, v7
 	v_lshl_add_u64 v[22:23], v[6:7], 0, v[22:23]
-	v_mad_u64_u32 v[22:23], s[16:17], v24, s27, v[22:23]
-	v_mul_lo_u32 v6, s25, v22
-	v_mul_lo_u32 v20, s24, v23
-	v_mad_u64_u32 v[24:25], s[16:17], s24, v22, 0
+	v_mad_u64_u32 v[22:23], s[0:1], v24, s47, v[22:23]
+	v_mul_lo_u32 v6, s45, v22
+	v_mul_lo_u32 v20, s44, v23
+	v_mad_u64_u32 v[24:25], s[0:1], s44, v22, 0
 	v_add3_u32 v6, v25, v20, v6
-	v_sub_co_u32_e64 v12, s[16:17], v12, v24
-	v_mov_b32_e32 v20, s24
+	v_sub_co_u32_e64 v24, s[0:1], v12, v24
+	v_mov_b32_e32 v20, s44
 	s_nop 0
-	v_subb_co_u32_e64 v13, s[16:17], v13, v6, s[16:17]
-	v_cmp_le_i64_e64 s[16:17], s[24:25], v[12:13]
-	v_mov_b32_e32 v6, s25
-	v_mov_b32_e32 v25, s31
-	v_cndmask_b32_e64 v20, 0, v20, s[16:17]
-	v_cndmask_b32_e64 v24, 0, 1, s[16:17]
-	v_cndmask_b32_e64 v6, 0, v6, s[16:17]
-	v_sub_co_u32_e64 v12, s[18:19], v12, v20
-	v_lshl_add_u64 v[22:23], v[24:25], 0, v[22:23]
+	v_subb_co_u32_e64 v25, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[24:25]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v27, s51
+	v_cndmask_b32_e64 v20, 0, v20, s[0:1]
+	v_cndmask_b32_e64 v26, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v24, s[12:13], v24, v20
+	v_lshl_add_u64 v[22:23], v[26:27], 0, v[22:23]
 	s_nop 0
-	v_subb_co_u32_e64 v13, s[18:19], v13, v6, s[18:19]
-	v_mul_lo_u32 v6, v22, s29
-	v_mul_lo_u32 v20, v23, s28
-	v_mad_u64_u32 v[22:23], s[16:17], v22, s28, v[0:1]
+	v_subb_co_u32_e64 v25, s[12:13], v25, v6, s[12:13]
+	v_mul_lo_u32 v6, v22, s49
+	v_mul_lo_u32 v20, v23, s48
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s48, v[0:1]
 	v_add3_u32 v6, v20, v23, v6
-	v_mul_lo_u32 v6, v6, s24
-	v_mul_lo_u32 v20, v22, s25
-	v_mad_u64_u32 v[22:23], s[16:17], v22, s24, 0
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v20, v22, s45
+	v_mad_u64_u32 v[22:23], s[0:1], v22, s44, 0
 	v_add3_u32 v23, v23, v20, v6
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[22:23], v[22:23], 2, s[38:39]
-	v_lshl_add_u64 v[12:13], v[12:13], 2, v[22:23]
-	global_load_dword v20, v[12:13], off
-	s_branch .LBB12_11
-.LBB12_28:
-	s_or_b64 exec, exec, s[40:41]
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[54:55]
+	v_lshl_add_u64 v[22:23], v[24:25], 2, v[22:23]
+	global_load_dword v20, v[22:23], off
+.LBB18_22:
+	s_or_b64 exec, exec, s[14:15]
+	v_mov_b32_e32 v22, 0
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[12:13], s65, v17
+	v_mov_b32_e32 v23, v22
+	s_and_saveexec_b64 s[16:17], s[12:13]
+	s_cbranch_execz .LBB18_24
+	v_lshlrev_b32_e32 v23, 1, v12
+	v_alignbit_b32 v26, v13, v12, 31
+	v_mul_hi_u32 v6, v23, s46
+	v_mad_u64_u32 v[24:25], s[0:1], v26, s46, v[6:7]
+	v_mov_b32_e32 v6, v25
+	v_mov_b32_e32 v25, v7
+	v_mad_u64_u32 v[24:25], s[0:1], v23, s47, v[24:25]
+	v_mov_b32_e32 v24, v25
+	v_mov_b32_e32 v25, v7
+	v_lshl_add_u64 v[24:25], v[6:7], 0, v[24:25]
+	v_mad_u64_u32 v[24:25], s[0:1], v26, s47, v[24:25]
+	v_mul_lo_u32 v6, s45, v24
+	v_mul_lo_u32 v23, s44, v25
+	v_mad_u64_u32 v[26:27], s[0:1], s44, v24, 0
+	v_add3_u32 v6, v27, v23, v6
+	v_sub_co_u32_e64 v26, s[0:1], v12, v26
+	v_mov_b32_e32 v23, s44
+	s_nop 0
+	v_subb_co_u32_e64 v27, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[26:27]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v29, s51
+	v_cndmask_b32_e64 v23, 0, v23, s[0:1]
+	v_cndmask_b32_e64 v28, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v26, s[14:15], v26, v23
+	v_lshl_add_u64 v[24:25], v[28:29], 0, v[24:25]
+	s_nop 0
+	v_subb_co_u32_e64 v27, s[14:15], v27, v6, s[14:15]
+	v_mul_lo_u32 v6, v24, s49
+	v_mul_lo_u32 v23, v25, s48
+	v_mad_u64_u32 v[24:25], s[0:1], v24, s48, v[0:1]
+	v_add3_u32 v6, v23, v25, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v23, v24, s45
+	v_mad_u64_u32 v[24:25], s[0:1], v24, s44, 0
+	v_add3_u32 v25, v25, v23, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[24:25], v[24:25], 2, s[54:55]
+	v_lshl_add_u64 v[24:25], v[26:27], 2, v[24:25]
+	global_load_dword v23, v[24:25], off
+.LBB18_24:
+	s_or_b64 exec, exec, s[16:17]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[14:15], s66, v17
+	s_and_saveexec_b64 s[18:19], s[14:15]
+	s_cbranch_execz .LBB18_26
+	v_lshlrev_b32_e32 v22, 1, v12
+	v_alignbit_b32 v26, v13, v12, 31
+	v_mul_hi_u32 v6, v22, s46
+	v_mad_u64_u32 v[24:25], s[0:1], v26, s46, v[6:7]
+	v_mov_b32_e32 v6, v25
+	v_mov_b32_e32 v25, v7
+	v_mad_u64_u32 v[24:25], s[0:1], v22, s47, v[24:25]
+	v_mov_b32_e32 v24, v25
+	v_mov_b32_e32 v25, v7
+	v_lshl_add_u64 v[24:25], v[6:7], 0, v[24:25]
+	v_mad_u64_u32 v[24:25], s[0:1], v26, s47, v[24:25]
+	v_mul_lo_u32 v6, s45, v24
+	v_mul_lo_u32 v22, s44, v25
+	v_mad_u64_u32 v[26:27], s[0:1], s44, v24, 0
+	v_add3_u32 v6, v27, v22, v6
+	v_sub_co_u32_e64 v26, s[0:1], v12, v26
+	v_mov_b32_e32 v22, s44
+	s_nop 0
+	v_subb_co_u32_e64 v27, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[26:27]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v29, s51
+	v_cndmask_b32_e64 v22, 0, v22, s[0:1]
+	v_cndmask_b32_e64 v28, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v26, s[16:17], v26, v22
+	v_lshl_add_u64 v[24:25], v[28:29], 0, v[24:25]
+	s_nop 0
+	v_subb_co_u32_e64 v27, s[16:17], v27, v6, s[16:17]
+	v_mul_lo_u32 v6, v24, s49
+	v_mul_lo_u32 v22, v25, s48
+	v_mad_u64_u32 v[24:25], s[0:1], v24, s48, v[0:1]
+	v_add3_u32 v6, v22, v25, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v22, v24, s45
+	v_mad_u64_u32 v[24:25], s[0:1], v24, s44, 0
+	v_add3_u32 v25, v25, v22, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[24:25], v[24:25], 2, s[54:55]
+	v_lshl_add_u64 v[24:25], v[26:27], 2, v[24:25]
+	global_load_dword v22, v[24:25], off
+.LBB18_26:
+	s_or_b64 exec, exec, s[18:19]
+	v_mov_b32_e32 v24, 0
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[16:17], s67, v17
+	v_mov_b32_e32 v25, v24
+	s_and_saveexec_b64 s[20:21], s[16:17]
+	s_cbranch_execz .LBB18_28
+	v_lshlrev_b32_e32 v25, 1, v12
+	v_alignbit_b32 v28, v13, v12, 31
+	v_mul_hi_u32 v6, v25, s46
+	v_mad_u64_u32 v[26:27], s[0:1], v28, s46, v[6:7]
+	v_mov_b32_e32 v6, v27
+	v_mov_b32_e32 v27, v7
+	v_mad_u64_u32 v[26:27], s[0:1], v25, s47, v[26:27]
+	v_mov_b32_e32 v26, v27
+	v_mov_b32_e32 v27, v7
+	v_lshl_add_u64 v[26:27], v[6:7], 0, v[26:27]
+	v_mad_u64_u32 v[26:27], s[0:1], v28, s47, v[26:27]
+	v_mul_lo_u32 v6, s45, v26
+	v_mul_lo_u32 v25, s44, v27
+	v_mad_u64_u32 v[28:29], s[0:1], s44, v26, 0
+	v_add3_u32 v6, v29, v25, v6
+	v_sub_co_u32_e64 v28, s[0:1], v12, v28
+	v_mov_b32_e32 v25, s44
+	s_nop 0
+	v_subb_co_u32_e64 v29, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[28:29]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v31, s51
+	v_cndmask_b32_e64 v25, 0, v25, s[0:1]
+	v_cndmask_b32_e64 v30, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v28, s[18:19], v28, v25
+	v_lshl_add_u64 v[26:27], v[30:31], 0, v[26:27]
+	s_nop 0
+	v_subb_co_u32_e64 v29, s[18:19], v29, v6, s[18:19]
+	v_mul_lo_u32 v6, v26, s49
+	v_mul_lo_u32 v25, v27, s48
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s48, v[0:1]
+	v_add3_u32 v6, v25, v27, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v25, v26, s45
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s44, 0
+	v_add3_u32 v27, v27, v25, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[54:55]
+	v_lshl_add_u64 v[26:27], v[28:29], 2, v[26:27]
+	global_load_dword v25, v[26:27], off
+.LBB18_28:
+	s_or_b64 exec, exec, s[20:21]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[18:19], s68, v17
+	s_and_saveexec_b64 s[22:23], s[18:19]
+	s_cbranch_execz .LBB18_30
+	v_lshlrev_b32_e32 v24, 1, v12
+	v_alignbit_b32 v28, v13, v12, 31
+	v_mul_hi_u32 v6, v24, s46
+	v_mad_u64_u32 v[26:27], s[0:1], v28, s46, v[6:7]
+	v_mov_b32_e32 v6, v27
+	v_mov_b32_e32 v27, v7
+	v_mad_u64_u32 v[26:27], s[0:1], v24, s47, v[26:27]
+	v_mov_b32_e32 v26, v27
+	v_mov_b32_e32 v27, v7
+	v_lshl_add_u64 v[26:27], v[6:7], 0, v[26:27]
+	v_mad_u64_u32 v[26:27], s[0:1], v28, s47, v[26:27]
+	v_mul_lo_u32 v6, s45, v26
+	v_mul_lo_u32 v24, s44, v27
+	v_mad_u64_u32 v[28:29], s[0:1], s44, v26, 0
+	v_add3_u32 v6, v29, v24, v6
+	v_sub_co_u32_e64 v28, s[0:1], v12, v28
+	v_mov_b32_e32 v24, s44
+	s_nop 0
+	v_subb_co_u32_e64 v29, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[28:29]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v31, s51
+	v_cndmask_b32_e64 v24, 0, v24, s[0:1]
+	v_cndmask_b32_e64 v30, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v28, s[20:21], v28, v24
+	v_lshl_add_u64 v[26:27], v[30:31], 0, v[26:27]
+	s_nop 0
+	v_subb_co_u32_e64 v29, s[20:21], v29, v6, s[20:21]
+	v_mul_lo_u32 v6, v26, s49
+	v_mul_lo_u32 v24, v27, s48
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s48, v[0:1]
+	v_add3_u32 v6, v24, v27, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v24, v26, s45
+	v_mad_u64_u32 v[26:27], s[0:1], v26, s44, 0
+	v_add3_u32 v27, v27, v24, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[54:55]
+	v_lshl_add_u64 v[26:27], v[28:29], 2, v[26:27]
+	global_load_dword v24, v[26:27], off
+.LBB18_30:
+	s_or_b64 exec, exec, s[22:23]
+	v_mov_b32_e32 v26, 0
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[20:21], s69, v17
+	v_mov_b32_e32 v27, v26
+	s_and_saveexec_b64 s[24:25], s[20:21]
+	s_cbranch_execz .LBB18_32
+	v_lshlrev_b32_e32 v27, 1, v12
+	v_alignbit_b32 v30, v13, v12, 31
+	v_mul_hi_u32 v6, v27, s46
+	v_mad_u64_u32 v[28:29], s[0:1], v30, s46, v[6:7]
+	v_mov_b32_e32 v6, v29
+	v_mov_b32_e32 v29, v7
+	v_mad_u64_u32 v[28:29], s[0:1], v27, s47, v[28:29]
+	v_mov_b32_e32 v28, v29
+	v_mov_b32_e32 v29, v7
+	v_lshl_add_u64 v[28:29], v[6:7], 0, v[28:29]
+	v_mad_u64_u32 v[28:29], s[0:1], v30, s47, v[28:29]
+	v_mul_lo_u32 v6, s45, v28
+	v_mul_lo_u32 v27, s44, v29
+	v_mad_u64_u32 v[30:31], s[0:1], s44, v28, 0
+	v_add3_u32 v6, v31, v27, v6
+	v_sub_co_u32_e64 v30, s[0:1], v12, v30
+	v_mov_b32_e32 v27, s44
+	s_nop 0
+	v_subb_co_u32_e64 v31, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[30:31]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v33, s51
+	v_cndmask_b32_e64 v27, 0, v27, s[0:1]
+	v_cndmask_b32_e64 v32, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v30, s[22:23], v30, v27
+	v_lshl_add_u64 v[28:29], v[32:33], 0, v[28:29]
+	s_nop 0
+	v_subb_co_u32_e64 v31, s[22:23], v31, v6, s[22:23]
+	v_mul_lo_u32 v6, v28, s49
+	v_mul_lo_u32 v27, v29, s48
+	v_mad_u64_u32 v[28:29], s[0:1], v28, s48, v[0:1]
+	v_add3_u32 v6, v27, v29, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v27, v28, s45
+	v_mad_u64_u32 v[28:29], s[0:1], v28, s44, 0
+	v_add3_u32 v29, v29, v27, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[54:55]
+	v_lshl_add_u64 v[28:29], v[30:31], 2, v[28:29]
+	global_load_dword v27, v[28:29], off
+.LBB18_32:
+	s_or_b64 exec, exec, s[24:25]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[22:23], s70, v17
+	s_and_saveexec_b64 s[26:27], s[22:23]
+	s_cbranch_execz .LBB18_34
+	v_lshlrev_b32_e32 v26, 1, v12
+	v_alignbit_b32 v30, v13, v12, 31
+	v_mul_hi_u32 v6, v26, s46
+	v_mad_u64_u32 v[28:29], s[0:1], v30, s46, v[6:7]
+	v_mov_b32_e32 v6, v29
+	v_mov_b32_e32 v29, v7
+	v_mad_u64_u32 v[28:29], s[0:1], v26, s47, v[28:29]
+	v_mov_b32_e32 v28, v29
+	v_mov_b32_e32 v29, v7
+	v_lshl_add_u64 v[28:29], v[6:7], 0, v[28:29]
+	v_mad_u64_u32 v[28:29], s[0:1], v30, s47, v[28:29]
+	v_mul_lo_u32 v6, s45, v28
+	v_mul_lo_u32 v26, s44, v29
+	v_mad_u64_u32 v[30:31], s[0:1], s44, v28, 0
+	v_add3_u32 v6, v31, v26, v6
+	v_sub_co_u32_e64 v30, s[0:1], v12, v30
+	v_mov_b32_e32 v26, s44
+	s_nop 0
+	v_subb_co_u32_e64 v31, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[30:31]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v33, s51
+	v_cndmask_b32_e64 v26, 0, v26, s[0:1]
+	v_cndmask_b32_e64 v32, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v30, s[24:25], v30, v26
+	v_lshl_add_u64 v[28:29], v[32:33], 0, v[28:29]
+	s_nop 0
+	v_subb_co_u32_e64 v31, s[24:25], v31, v6, s[24:25]
+	v_mul_lo_u32 v6, v28, s49
+	v_mul_lo_u32 v26, v29, s48
+	v_mad_u64_u32 v[28:29], s[0:1], v28, s48, v[0:1]
+	v_add3_u32 v6, v26, v29, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v26, v28, s45
+	v_mad_u64_u32 v[28:29], s[0:1], v28, s44, 0
+	v_add3_u32 v29, v29, v26, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[54:55]
+	v_lshl_add_u64 v[28:29], v[30:31], 2, v[28:29]
+	global_load_dword v26, v[28:29], off
+.LBB18_34:
+	s_or_b64 exec, exec, s[26:27]
+	v_mov_b32_e32 v28, 0
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[24:25], s71, v17
+	v_mov_b32_e32 v29, v28
+	s_and_saveexec_b64 s[28:29], s[24:25]
+	s_cbranch_execz .LBB18_36
+	v_lshlrev_b32_e32 v29, 1, v12
+	v_alignbit_b32 v32, v13, v12, 31
+	v_mul_hi_u32 v6, v29, s46
+	v_mad_u64_u32 v[30:31], s[0:1], v32, s46, v[6:7]
+	v_mov_b32_e32 v6, v31
+	v_mov_b32_e32 v31, v7
+	v_mad_u64_u32 v[30:31], s[0:1], v29, s47, v[30:31]
+	v_mov_b32_e32 v30, v31
+	v_mov_b32_e32 v31, v7
+	v_lshl_add_u64 v[30:31], v[6:7], 0, v[30:31]
+	v_mad_u64_u32 v[30:31], s[0:1], v32, s47, v[30:31]
+	v_mul_lo_u32 v6, s45, v30
+	v_mul_lo_u32 v29, s44, v31
+	v_mad_u64_u32 v[32:33], s[0:1], s44, v30, 0
+	v_add3_u32 v6, v33, v29, v6
+	v_sub_co_u32_e64 v32, s[0:1], v12, v32
+	v_mov_b32_e32 v29, s44
+	s_nop 0
+	v_subb_co_u32_e64 v33, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[32:33]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v35, s51
+	v_cndmask_b32_e64 v29, 0, v29, s[0:1]
+	v_cndmask_b32_e64 v34, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v32, s[26:27], v32, v29
+	v_lshl_add_u64 v[30:31], v[34:35], 0, v[30:31]
+	s_nop 0
+	v_subb_co_u32_e64 v33, s[26:27], v33, v6, s[26:27]
+	v_mul_lo_u32 v6, v30, s49
+	v_mul_lo_u32 v29, v31, s48
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s48, v[0:1]
+	v_add3_u32 v6, v29, v31, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v29, v30, s45
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s44, 0
+	v_add3_u32 v31, v31, v29, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[54:55]
+	v_lshl_add_u64 v[30:31], v[32:33], 2, v[30:31]
+	global_load_dword v29, v[30:31], off
+.LBB18_36:
+	s_or_b64 exec, exec, s[28:29]
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[26:27], s72, v17
+	s_and_saveexec_b64 s[30:31], s[26:27]
+	s_cbranch_execz .LBB18_38
+	v_lshlrev_b32_e32 v28, 1, v12
+	v_alignbit_b32 v32, v13, v12, 31
+	v_mul_hi_u32 v6, v28, s46
+	v_mad_u64_u32 v[30:31], s[0:1], v32, s46, v[6:7]
+	v_mov_b32_e32 v6, v31
+	v_mov_b32_e32 v31, v7
+	v_mad_u64_u32 v[30:31], s[0:1], v28, s47, v[30:31]
+	v_mov_b32_e32 v30, v31
+	v_mov_b32_e32 v31, v7
+	v_lshl_add_u64 v[30:31], v[6:7], 0, v[30:31]
+	v_mad_u64_u32 v[30:31], s[0:1], v32, s47, v[30:31]
+	v_mul_lo_u32 v6, s45, v30
+	v_mul_lo_u32 v28, s44, v31
+	v_mad_u64_u32 v[32:33], s[0:1], s44, v30, 0
+	v_add3_u32 v6, v33, v28, v6
+	v_sub_co_u32_e64 v32, s[0:1], v12, v32
+	v_mov_b32_e32 v28, s44
+	s_nop 0
+	v_subb_co_u32_e64 v33, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[32:33]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v35, s51
+	v_cndmask_b32_e64 v28, 0, v28, s[0:1]
+	v_cndmask_b32_e64 v34, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v32, s[28:29], v32, v28
+	v_lshl_add_u64 v[30:31], v[34:35], 0, v[30:31]
+	s_nop 0
+	v_subb_co_u32_e64 v33, s[28:29], v33, v6, s[28:29]
+	v_mul_lo_u32 v6, v30, s49
+	v_mul_lo_u32 v28, v31, s48
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s48, v[0:1]
+	v_add3_u32 v6, v28, v31, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v28, v30, s45
+	v_mad_u64_u32 v[30:31], s[0:1], v30, s44, 0
+	v_add3_u32 v31, v31, v28, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[54:55]
+	v_lshl_add_u64 v[30:31], v[32:33], 2, v[30:31]
+	global_load_dword v28, v[30:31], off
+.LBB18_38:
+	s_or_b64 exec, exec, s[30:31]
+	v_mov_b32_e32 v30, 0
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_cmp_lt_i32_e64 s[28:29], s73, v17
+	v_mov_b32_e32 v31, v30
+	s_and_saveexec_b64 s[36:37], s[28:29]
+	s_cbranch_execz .LBB18_40
+	v_lshlrev_b32_e32 v31, 1, v12
+	v_alignbit_b32 v34, v13, v12, 31
+	v_mul_hi_u32 v6, v31, s46
+	v_mad_u64_u32 v[32:33], s[0:1], v34, s46, v[6:7]
+	v_mov_b32_e32 v6, v33
+	v_mov_b32_e32 v33, v7
+	v_mad_u64_u32 v[32:33], s[0:1], v31, s47, v[32:33]
+	v_mov_b32_e32 v32, v33
+	v_mov_b32_e32 v33, v7
+	v_lshl_add_u64 v[32:33], v[6:7], 0, v[32:33]
+	v_mad_u64_u32 v[32:33], s[0:1], v34, s47, v[32:33]
+	v_mul_lo_u32 v6, s45, v32
+	v_mul_lo_u32 v31, s44, v33
+	v_mad_u64_u32 v[34:35], s[0:1], s44, v32, 0
+	v_add3_u32 v6, v35, v31, v6
+	v_sub_co_u32_e64 v34, s[0:1], v12, v34
+	v_mov_b32_e32 v31, s44
+	s_nop 0
+	v_subb_co_u32_e64 v35, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[34:35]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v37, s51
+	v_cndmask_b32_e64 v31, 0, v31, s[0:1]
+	v_cndmask_b32_e64 v36, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v34, s[30:31], v34, v31
+	v_lshl_add_u64 v[32:33], v[36:37], 0, v[32:33]
+	s_nop 0
+	v_subb_co_u32_e64 v35, s[30:31], v35, v6, s[30:31]
+	v_mul_lo_u32 v6, v32, s49
+	v_mul_lo_u32 v31, v33, s48
+	v_mad_u64_u32 v[32:33], s[0:1], v32, s48, v[0:1]
+	v_add3_u32 v6, v31, v33, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v31, v32, s45
+	v_mad_u64_u32 v[32:33], s[0:1], v32, s44, 0
+	v_add3_u32 v33, v33, v31, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[54:55]
+	v_lshl_add_u64 v[32:33], v[34:35], 2, v[32:33]
+	global_load_dword v31, v[32:33], off
+.LBB18_40:
 	s_or_b64 exec, exec, s[36:37]
-	s_cmp_lt_u32 s34, 2
-	s_cbranch_scc1 .LBB12_2
-.LBB12_29:
+	v_cmp_lt_i32_e64 s[30:31], s74, v17
+	s_and_saveexec_b64 s[60:61], s[30:31]
+	s_cbranch_execz .LBB18_9
+	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
+	v_lshlrev_b32_e32 v17, 1, v12
+	v_alignbit_b32 v30, v13, v12, 31
+	v_mul_hi_u32 v6, v17, s46
+	v_mad_u64_u32 v[32:33], s[0:1], v30, s46, v[6:7]
+	v_mov_b32_e32 v6, v33
+	v_mov_b32_e32 v33, v7
+	v_mad_u64_u32 v[32:33], s[0:1], v17, s47, v[32:33]
+	v_mov_b32_e32 v32, v33
+	v_mov_b32_e32 v33, v7
+	v_lshl_add_u64 v[32:33], v[6:7], 0, v[32:33]
+	v_mad_u64_u32 v[32:33], s[0:1], v30, s47, v[32:33]
+	v_mul_lo_u32 v6, s45, v32
+	v_mul_lo_u32 v17, s44, v33
+	v_mad_u64_u32 v[34:35], s[0:1], s44, v32, 0
+	v_add3_u32 v6, v35, v17, v6
+	v_sub_co_u32_e64 v12, s[0:1], v12, v34
+	v_mov_b32_e32 v17, s44
+	s_nop 0
+	v_subb_co_u32_e64 v13, s[0:1], v13, v6, s[0:1]
+	v_cmp_le_i64_e64 s[0:1], s[44:45], v[12:13]
+	v_mov_b32_e32 v6, s45
+	v_mov_b32_e32 v35, s51
+	v_cndmask_b32_e64 v17, 0, v17, s[0:1]
+	v_cndmask_b32_e64 v34, 0, 1, s[0:1]
+	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
+	v_sub_co_u32_e64 v12, s[36:37], v12, v17
+	v_lshl_add_u64 v[32:33], v[34:35], 0, v[32:33]
+	s_nop 0
+	v_subb_co_u32_e64 v13, s[36:37], v13, v6, s[36:37]
+	v_mul_lo_u32 v6, v32, s49
+	v_mul_lo_u32 v17, v33, s48
+	v_mad_u64_u32 v[32:33], s[0:1], v32, s48, v[0:1]
+	v_add3_u32 v6, v17, v33, v6
+	v_mul_lo_u32 v6, v6, s44
+	v_mul_lo_u32 v17, v32, s45
+	v_mad_u64_u32 v[32:33], s[0:1], v32, s44, 0
+	v_add3_u32 v33, v33, v17, v6
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[54:55]
+	v_lshl_add_u64 v[12:13], v[12:13], 2, v[32:33]
+	global_load_dword v30, v[12:13], off
+	s_branch .LBB18_9
+.LBB18_42:
+	s_or_b64 exec, exec, s[56:57]
+	s_or_b64 exec, exec, s[52:53]
+	s_cmp_lt_u32 s38, 2
+	s_cbranch_scc1 .LBB18_2
+.LBB18_43:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v14, v14, v14 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s34, 3
-	s_cbranch_scc1 .LBB12_3
-.LBB12_30:
+	s_cmp_lt_u32 s38, 3
+	s_cbranch_scc1 .LBB18_3
+.LBB18_44:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v14, v14, v14 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s34, 5
-	s_cbranch_scc1 .LBB12_4
-.LBB12_31:
+	s_cmp_lt_u32 s38, 5
+	s_cbranch_scc1 .LBB18_4
+.LBB18_45:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
 	ds_swizzle_b32 v6, v14 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	v_add_f32_e32 v14, v14, v6
-	s_cmp_lt_u32 s34, 9
-	s_cbranch_scc1 .LBB12_5
-.LBB12_32:
+	s_cmp_lt_u32 s38, 9
+	s_cbranch_scc1 .LBB18_5
+.LBB18_46:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	ds_swizzle_b32 v6, v14 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	v_add_f32_e32 v14, v14, v6
-	s_cmp_lt_u32 s34, 17
-	s_cbranch_scc1 .LBB12_6
-.LBB12_33:
+	s_cmp_lt_u32 s38, 17
+	s_cbranch_scc1 .LBB18_6
+.LBB18_47:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	ds_swizzle_b32 v6, v14 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	v_add_f32_e32 v14, v14, v6
-	s_cmp_lt_u32 s34, 33
+	s_cmp_lt_u32 s38, 33
+	s_cbranch_scc1 .LBB18_7
+.LBB18_48:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
-	s_cbranch_scc1 .LBB12_7
-.LBB12_34:
-	v_mbcnt_hi_u32_b32 v6, -1, v3
-	v_lshlrev_b32_e32 v6, 2, v6
-	v_xor_b32_e32 v6, 0x80, v6
-	ds_bpermute_b32 v7, v6, v5
-	ds_bpermute_b32 v6, v6, v14
+	v_mbcnt_hi_u32_b32 v3, -1, v3
+	v_lshlrev_b32_e32 v3, 2, v3
+	v_xor_b32_e32 v3, 0x80, v3
+	ds_bpermute_b32 v6, v3, v5
+	ds_bpermute_b32 v3, v3, v14
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	v_add_f32_e32 v14, v14, v6
-	s_cmpk_lt_u32 s34, 0x41
-	s_cbranch_scc1 .LBB12_8
-.LBB12_35:
+	v_add_f32_e32 v5, v5, v6
+	v_add_f32_e32 v14, v14, v3
+	s_cmpk_lt_u32 s38, 0x41
+	s_cbranch_scc1 .LBB18_57
+.LBB18_49:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s4, s34, 6
-	v_cmp_eq_u32_e64 s[0:1], 0, v6
-	v_mul_u32_u24_e32 v7, s4, v4
-	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_lshr_b32 s2, s38, 6
+	v_cmp_eq_u32_e32 vcc, 0, v6
+	v_mul_u32_u24_e32 v3, s2, v4
+	s_and_saveexec_b64 s[0:1], vcc
 	v_lshrrev_b32_e32 v4, 6, v2
-	v_add_lshl_u32 v4, v7, v4, 2
+	v_add_lshl_u32 v4, v3, v4, 2
 	ds_write2_b32 v4, v5, v14 offset1:16
-	s_or_b64 exec, exec, s[2:3]
-	v_cmp_gt_u32_e64 s[0:1], s4, v6
+	s_or_b64 exec, exec, s[0:1]
+	s_cmpk_gt_u32 s38, 0x23f
+	v_and_b32_e32 v4, 7, v2
+	s_cselect_b64 vcc, -1, 0
+	v_cndmask_b32_e32 v6, v4, v6, vcc
+	v_cmp_gt_u32_e64 s[0:1], s2, v6
 	v_mov_b32_e32 v4, 0
 	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	v_add_lshl_u32 v4, v7, v6, 2
-	ds_read2_b32 v[4:5], v4 offset1:16
+	v_add_lshl_u32 v3, v3, v6, 2
+	ds_read2_b32 v[4:5], v3 offset1:16
 	s_or_b64 exec, exec, s[2:3]
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_dpp v4, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v3, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e64 v8, 0, 1, vcc
+	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v6, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	ds_swizzle_b32 v4, v3 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v7, v6 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[0:1], 1, v8
+	s_andn2_b64 vcc, exec, vcc
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v3, v4
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v14, v6, v7
+	s_cbranch_vccz .LBB18_60
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB18_61
+.LBB18_55:
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB18_57
+.LBB18_56:
+	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
-	v_add_f32_dpp v4, v4, v4 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	ds_swizzle_b32 v6, v4 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,4)
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
+	ds_bpermute_b32 v4, v3, v5
+	ds_bpermute_b32 v3, v3, v14
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v4, v4, v6
+	v_add_f32_e32 v5, v5, v4
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	ds_swizzle_b32 v6, v4 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,8)
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v4, v4, v6
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v7
-	ds_swizzle_b32 v6, v4 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v7, v5 offset:swizzle(SWAP,16)
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v4, v4, v6
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v6, v5, v7
-	ds_bpermute_b32 v5, v3, v4
-	ds_bpermute_b32 v3, v3, v6
-	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v4, v5
-	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v14, v6, v3
-	v_cmp_eq_u32_e64 s[0:1], 0, v2
-	s_and_b64 s[0:1], s[0:1], vcc
+	v_add_f32_e32 v14, v14, v3
+.LBB18_57:
+	v_cmp_eq_u32_e32 vcc, 0, v2
+	s_and_b64 s[0:1], vcc, s[34:35]
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB12_9
-.LBB12_40:
+	s_cbranch_execz .LBB18_59
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
-	v_lshl_add_u64 v[2:3], s[22:23], 0, v[0:1]
-	v_lshl_add_u64 v[0:1], s[20:21], 0, v[0:1]
+	v_lshl_add_u64 v[2:3], s[42:43], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[40:41], 0, v[0:1]
 	global_store_dword v[0:1], v5, off
 	global_store_dword v[2:3], v14, off
+.LBB18_59:
 	s_endpgm
+.LBB18_60:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v4, v14 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v5, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v14, v14, v4
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB18_55
+.LBB18_61:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v14 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v5, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v14, v14, v4
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB18_56
+	s_branch .LBB18_57
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel batchnorm_stats__streamed_x1
@@ -4961,9 +7978,9 @@ batchnorm_stats__streamed_x1:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 28
-		.amdhsa_next_free_sgpr 44
-		.amdhsa_accum_offset 28
+		.amdhsa_next_free_vgpr 38
+		.amdhsa_next_free_sgpr 75
+		.amdhsa_accum_offset 40
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -4983,12 +8000,12 @@ batchnorm_stats__streamed_x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end12:
-	.size	batchnorm_stats__streamed_x1, .Lfunc_end12-batchnorm_stats__streamed_x1
+.Lfunc_end18:
+	.size	batchnorm_stats__streamed_x1, .Lfunc_end18-batchnorm_stats__streamed_x1
 
-	.set batchnorm_stats__streamed_x1.num_vgpr, 28
+	.set batchnorm_stats__streamed_x1.num_vgpr, 38
 	.set batchnorm_stats__streamed_x1.num_agpr, 0
-	.set batchnorm_stats__streamed_x1.numbered_sgpr, 44
+	.set batchnorm_stats__streamed_x1.numbered_sgpr, 75
 	.set batchnorm_stats__streamed_x1.num_named_barrier, 0
 	.set batchnorm_stats__streamed_x1.private_seg_size, 0
 	.set batchnorm_stats__streamed_x1.uses_vcc, 1
@@ -4996,6 +8013,171 @@ batchnorm_stats__streamed_x1:
 	.set batchnorm_stats__streamed_x1.has_dyn_sized_stack, 0
 	.set batchnorm_stats__streamed_x1.has_recursion, 0
 	.set batchnorm_stats__streamed_x1.has_indirect_call, 0
+	.globl	batchnorm_norm__unit_x4
+	.p2align	8
+	.type	batchnorm_norm__unit_x4,@function
+batchnorm_norm__unit_x4:
+	s_load_dwordx4 s[4:7], s[0:1], 0x38
+	s_load_dwordx2 s[8:9], s[0:1], 0x48
+	s_ashr_i32 s3, s2, 31
+	s_lshl_b64 s[2:3], s[2:3], 10
+	v_lshl_or_b32 v0, v0, 2, s2
+	v_mov_b32_e32 v1, s3
+	s_waitcnt lgkmcnt(0)
+	s_mul_i32 s10, s8, s5
+	s_mul_hi_u32 s11, s8, s4
+	s_add_i32 s10, s11, s10
+	s_mul_i32 s9, s9, s4
+	s_add_i32 s9, s10, s9
+	s_mul_i32 s8, s8, s4
+	v_mov_b32_e32 v3, s9
+	v_sub_co_u32_e32 v2, vcc, s8, v0
+	s_mov_b64 s[2:3], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_nop 1
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 3, v2
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB19_2
+	s_lshr_b64 s[2:3], s[4:5], 2
+	s_add_i32 s3, s2, -1
+	s_flbit_i32_b32 s3, s3
+	s_min_u32 s3, s3, 32
+	;;#ASMSTART
+	;;#ASMEND
+	s_ashr_i64 s[4:5], s[6:7], s3
+	v_alignbit_b32 v2, v1, v0, 1
+	v_and_b32_e32 v2, -2, v2
+	s_add_i32 s4, s4, 1
+	s_sub_i32 s2, 0, s2
+	s_load_dwordx8 s[8:15], s[0:1], 0x0
+	s_load_dwordx4 s[16:19], s[0:1], 0x20
+	v_mul_hi_u32 v2, v2, s4
+	s_sub_i32 s3, 32, s3
+	v_mov_b32_e32 v4, s2
+	v_lshrrev_b32_e32 v3, s3, v2
+	;;#ASMSTART
+	;;#ASMEND
+	v_alignbit_b32 v2, v1, v0, 2
+	v_mad_u64_u32 v[4:5], s[2:3], v3, v4, v[2:3]
+	v_mov_b32_e32 v5, 0
+	v_lshlrev_b64 v[20:21], 2, v[0:1]
+	v_lshlrev_b64 v[16:17], 4, v[4:5]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[0:1], s[10:11], 0, v[20:21]
+	v_lshl_add_u64 v[4:5], s[12:13], 0, v[16:17]
+	v_lshl_add_u64 v[8:9], s[16:17], 0, v[16:17]
+	global_load_dwordx4 v[0:3], v[0:1], off
+	v_lshl_add_u64 v[12:13], s[14:15], 0, v[16:17]
+	global_load_dwordx4 v[4:7], v[4:5], off
+	v_lshl_add_u64 v[16:17], s[18:19], 0, v[16:17]
+	global_load_dwordx4 v[8:11], v[8:9], off
+	s_load_dword s0, s[0:1], 0x30
+	global_load_dwordx4 v[12:15], v[12:13], off
+	s_mov_b32 s4, 0x800000
+	global_load_dwordx4 v[16:19], v[16:17], off
+	v_mov_b32_e32 v22, 0x4b800000
+	v_mov_b32_e32 v23, 0x45800000
+	s_waitcnt vmcnt(3)
+	v_sub_f32_e32 v1, v1, v5
+	v_sub_f32_e32 v0, v0, v4
+	v_sub_f32_e32 v3, v3, v7
+	v_sub_f32_e32 v2, v2, v6
+	s_waitcnt vmcnt(2) lgkmcnt(0)
+	v_pk_add_f32 v[4:5], s[0:1], v[10:11] op_sel_hi:[0,1]
+	v_pk_add_f32 v[6:7], s[0:1], v[8:9] op_sel_hi:[0,1]
+	v_cmp_lt_f32_e64 vcc, |v5|, s4
+	v_cmp_lt_f32_e64 s[0:1], |v4|, s4
+	v_cmp_lt_f32_e64 s[2:3], |v7|, s4
+	v_cmp_lt_f32_e64 s[4:5], |v6|, s4
+	v_cndmask_b32_e32 v9, 1.0, v22, vcc
+	v_cndmask_b32_e64 v8, 1.0, v22, s[0:1]
+	v_cndmask_b32_e64 v11, 1.0, v22, s[2:3]
+	v_cndmask_b32_e64 v10, 1.0, v22, s[4:5]
+	v_pk_mul_f32 v[4:5], v[4:5], v[8:9]
+	v_pk_mul_f32 v[6:7], v[6:7], v[10:11]
+	v_rsq_f32_e32 v4, v4
+	v_rsq_f32_e32 v6, v6
+	v_rsq_f32_e32 v5, v5
+	v_rsq_f32_e32 v7, v7
+	v_cndmask_b32_e32 v9, 1.0, v23, vcc
+	v_cndmask_b32_e64 v8, 1.0, v23, s[0:1]
+	v_cndmask_b32_e64 v11, 1.0, v23, s[2:3]
+	v_cndmask_b32_e64 v10, 1.0, v23, s[4:5]
+	s_waitcnt vmcnt(1)
+	v_pk_mul_f32 v[2:3], v[2:3], v[14:15]
+	v_pk_mul_f32 v[0:1], v[0:1], v[12:13]
+	v_pk_mul_f32 v[4:5], v[8:9], v[4:5]
+	v_pk_mul_f32 v[6:7], v[10:11], v[6:7]
+	s_waitcnt vmcnt(0)
+	v_pk_fma_f32 v[2:3], v[2:3], v[4:5], v[18:19]
+	v_pk_fma_f32 v[0:1], v[0:1], v[6:7], v[16:17]
+	v_lshl_add_u64 v[4:5], s[8:9], 0, v[20:21]
+	global_store_dwordx4 v[4:5], v[0:3], off
+.LBB19_2:
+	s_endpgm
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel batchnorm_norm__unit_x4
+		.amdhsa_group_segment_fixed_size 0
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 80
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 0
+		.amdhsa_next_free_vgpr 24
+		.amdhsa_next_free_sgpr 20
+		.amdhsa_accum_offset 24
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end19:
+	.size	batchnorm_norm__unit_x4, .Lfunc_end19-batchnorm_norm__unit_x4
+
+	.set batchnorm_norm__unit_x4.num_vgpr, 24
+	.set batchnorm_norm__unit_x4.num_agpr, 0
+	.set batchnorm_norm__unit_x4.numbered_sgpr, 20
+	.set batchnorm_norm__unit_x4.num_named_barrier, 0
+	.set batchnorm_norm__unit_x4.private_seg_size, 0
+	.set batchnorm_norm__unit_x4.uses_vcc, 1
+	.set batchnorm_norm__unit_x4.uses_flat_scratch, 0
+	.set batchnorm_norm__unit_x4.has_dyn_sized_stack, 0
+	.set batchnorm_norm__unit_x4.has_recursion, 0
+	.set batchnorm_norm__unit_x4.has_indirect_call, 0
 	.globl	batchnorm_norm__x4
 	.p2align	8
 	.type	batchnorm_norm__x4,@function
@@ -5017,78 +8199,68 @@ batchnorm_norm__x4:
 	s_add_i32 s5, s8, s5
 	s_mul_i32 s6, s6, s4
 	s_add_i32 s5, s5, s6
-	s_mul_i32 s4, s7, s4
+	s_mul_i32 s7, s7, s4
 	v_mov_b32_e32 v1, s3
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[0:1]
-	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB13_2
-	v_lshlrev_b32_e32 v4, 1, v0
-	v_mul_hi_u32 v2, s18, v4
-	v_mov_b32_e32 v3, 0
-	v_mad_u64_u32 v[4:5], s[2:3], s19, v4, v[2:3]
-	v_alignbit_b32 v8, v1, v0, 31
-	v_mov_b32_e32 v2, v4
-	v_mad_u64_u32 v[6:7], s[2:3], s18, v8, v[2:3]
-	v_mov_b32_e32 v2, v7
-	v_mov_b32_e32 v4, v5
-	v_mov_b32_e32 v5, v3
-	v_lshl_add_u64 v[4:5], v[4:5], 0, v[2:3]
-	v_mad_u64_u32 v[4:5], s[2:3], s19, v8, v[4:5]
-	v_mul_lo_u32 v2, s17, v4
-	v_mul_lo_u32 v8, s16, v5
-	v_mad_u64_u32 v[6:7], s[2:3], s16, v4, 0
-	v_add3_u32 v2, v7, v8, v2
-	v_sub_co_u32_e32 v6, vcc, v0, v6
-	s_mov_b32 s2, 0
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s7, v0
+	s_mov_b64 s[2:3], 0x7fffffff
 	s_nop 0
-	v_subb_co_u32_e32 v7, vcc, v1, v2, vcc
-	v_cmp_le_i64_e32 vcc, s[16:17], v[6:7]
-	v_mov_b32_e32 v7, s2
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_nop 1
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 3, v2
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB20_2
+	s_add_i32 s2, s12, -1
+	s_flbit_i32_b32 s2, s2
+	s_min_u32 s13, s2, 32
+	s_ashr_i64 s[2:3], s[14:15], s13
+	s_add_i32 s14, s2, 1
+	s_lshr_b64 s[2:3], s[16:17], 2
+	s_add_i32 s2, s2, -1
+	s_flbit_i32_b32 s2, s2
+	s_min_u32 s15, s2, 32
+	;;#ASMSTART
+	;;#ASMEND
+	s_ashr_i64 s[2:3], s[18:19], s15
+	v_alignbit_b32 v2, v1, v0, 1
+	v_and_b32_e32 v2, -2, v2
+	s_add_i32 s2, s2, 1
+	v_mul_hi_u32 v2, v2, s2
+	s_sub_i32 s2, 32, s15
+	v_lshrrev_b32_e32 v2, s2, v2
+	v_lshlrev_b32_e32 v3, 1, v2
+	v_mul_hi_u32 v3, s14, v3
+	s_sub_i32 s2, 32, s13
+	v_lshrrev_b32_e32 v3, s2, v3
+	s_sub_i32 s2, 0, s12
+	v_mov_b32_e32 v4, s2
 	s_load_dwordx8 s[4:11], s[0:1], 0x0
 	s_load_dwordx4 s[20:23], s[0:1], 0x20
-	v_cndmask_b32_e64 v6, 0, 1, vcc
-	v_lshl_add_u64 v[4:5], v[6:7], 0, v[4:5]
-	v_lshlrev_b32_e32 v8, 1, v4
-	v_alignbit_b32 v9, v5, v4, 31
-	v_mul_hi_u32 v2, v8, s14
-	v_mad_u64_u32 v[6:7], s[2:3], v9, s14, v[2:3]
-	v_mov_b32_e32 v2, v7
-	v_mov_b32_e32 v7, v3
-	v_mad_u64_u32 v[6:7], s[2:3], v8, s15, v[6:7]
-	v_mov_b32_e32 v6, v7
-	v_mov_b32_e32 v7, v3
-	v_lshl_add_u64 v[2:3], v[2:3], 0, v[6:7]
-	v_mad_u64_u32 v[2:3], s[2:3], v9, s15, v[2:3]
-	v_mul_lo_u32 v6, s13, v2
-	v_mul_lo_u32 v7, s12, v3
-	v_mad_u64_u32 v[2:3], s[2:3], s12, v2, 0
-	v_add3_u32 v3, v3, v7, v6
-	v_sub_co_u32_e32 v2, vcc, v4, v2
-	v_mov_b32_e32 v4, s13
-	s_nop 0
-	v_subb_co_u32_e32 v3, vcc, v5, v3, vcc
-	v_cmp_le_i64_e32 vcc, s[12:13], v[2:3]
+	;;#ASMSTART
+	;;#ASMEND
 	v_lshlrev_b64 v[6:7], 2, v[0:1]
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[0:1], s[6:7], 0, v[6:7]
-	v_cndmask_b32_e32 v5, 0, v4, vcc
-	v_mov_b32_e32 v4, s12
-	v_cndmask_b32_e32 v4, 0, v4, vcc
-	v_sub_co_u32_e32 v4, vcc, v2, v4
-	s_load_dword s0, s[0:1], 0x30
-	s_nop 0
-	v_subb_co_u32_e32 v5, vcc, v3, v5, vcc
+	v_mad_u64_u32 v[4:5], s[2:3], v3, v4, v[2:3]
+	v_mov_b32_e32 v5, 0
 	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[8:9], s[8:9], 0, v[4:5]
 	global_load_dword v10, v[8:9], off
 	v_lshl_add_u64 v[8:9], s[20:21], 0, v[4:5]
 	global_load_dword v11, v[8:9], off
-	v_lshl_add_u64 v[8:9], s[10:11], 0, v[4:5]
+	v_lshl_add_u64 v[0:1], s[6:7], 0, v[6:7]
 	global_load_dwordx4 v[0:3], v[0:1], off
-	v_lshl_add_u64 v[4:5], s[22:23], 0, v[4:5]
+	v_lshl_add_u64 v[8:9], s[10:11], 0, v[4:5]
 	global_load_dword v8, v[8:9], off
-	s_mov_b32 s1, 0x800000
+	v_lshl_add_u64 v[4:5], s[22:23], 0, v[4:5]
 	global_load_dword v4, v[4:5], off
+	s_load_dword s0, s[0:1], 0x30
+	s_mov_b32 s1, 0x800000
 	v_mov_b32_e32 v5, 0x45800000
 	s_waitcnt vmcnt(3) lgkmcnt(0)
 	v_add_f32_e32 v9, s0, v11
@@ -5111,7 +8283,7 @@ batchnorm_norm__x4:
 	v_pk_fma_f32 v[0:1], v[0:1], v[8:9], v[4:5] op_sel_hi:[1,0,0]
 	v_lshl_add_u64 v[4:5], s[4:5], 0, v[6:7]
 	global_store_dwordx4 v[4:5], v[0:3], off
-.LBB13_2:
+.LBB20_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -5156,8 +8328,8 @@ batchnorm_norm__x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end13:
-	.size	batchnorm_norm__x4, .Lfunc_end13-batchnorm_norm__x4
+.Lfunc_end20:
+	.size	batchnorm_norm__x4, .Lfunc_end20-batchnorm_norm__x4
 
 	.set batchnorm_norm__x4.num_vgpr, 12
 	.set batchnorm_norm__x4.num_agpr, 0
@@ -5169,6 +8341,323 @@ batchnorm_norm__x4:
 	.set batchnorm_norm__x4.has_dyn_sized_stack, 0
 	.set batchnorm_norm__x4.has_recursion, 0
 	.set batchnorm_norm__x4.has_indirect_call, 0
+	.globl	batchnorm_norm__straddling_x4
+	.p2align	8
+	.type	batchnorm_norm__straddling_x4,@function
+batchnorm_norm__straddling_x4:
+	s_load_dwordx8 s[16:23], s[0:1], 0x38
+	s_load_dwordx2 s[4:5], s[0:1], 0x58
+	s_ashr_i32 s3, s2, 31
+	s_lshl_b64 s[2:3], s[2:3], 10
+	v_lshl_or_b32 v2, v0, 2, s2
+	s_waitcnt lgkmcnt(0)
+	s_mul_i32 s6, s20, s17
+	s_mul_hi_u32 s7, s20, s16
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s7, s21, s16
+	s_add_i32 s6, s6, s7
+	s_mul_i32 s7, s20, s16
+	s_mul_i32 s26, s7, s4
+	s_mul_i32 s5, s7, s5
+	s_mul_hi_u32 s8, s7, s4
+	s_lshl_b32 s2, s26, 2
+	s_add_i32 s5, s8, s5
+	s_mul_i32 s6, s6, s4
+	v_mov_b32_e32 v3, s3
+	s_and_b32 s28, s2, 12
+	s_mov_b32 s29, 0
+	s_add_i32 s27, s5, s6
+	v_cmp_le_i64_e32 vcc, s[28:29], v[2:3]
+	v_mov_b32_e32 v7, s20
+	s_and_saveexec_b64 s[2:3], vcc
+	s_xor_b64 s[2:3], exec, s[2:3]
+	s_add_i32 s4, s20, -1
+	s_flbit_i32_b32 s4, s4
+	s_min_u32 s6, s4, 32
+	s_ashr_i64 s[4:5], s[22:23], s6
+	s_add_i32 s28, s4, 1
+	s_sub_i32 s17, 32, s6
+	v_mov_b32_e32 v7, s20
+	s_or_saveexec_b64 s[2:3], s[2:3]
+	s_load_dwordx8 s[8:15], s[0:1], 0x0
+	s_load_dwordx4 s[4:7], s[0:1], 0x20
+	s_load_dword s24, s[0:1], 0x30
+	v_mov_b32_e32 v8, s17
+	v_mov_b64_e32 v[4:5], s[28:29]
+	s_xor_b64 exec, exec, s[2:3]
+	s_cbranch_execz .LBB21_4
+	s_add_i32 s0, s20, -1
+	s_flbit_i32_b32 s0, s0
+	v_not_b32_e32 v0, v0
+	s_min_u32 s17, s0, 32
+	v_ashrrev_i32_e32 v1, 31, v0
+	s_ashr_i64 s[0:1], s[22:23], s17
+	v_lshl_add_u64 v[0:1], s[26:27], 0, v[0:1]
+	s_add_i32 s1, s16, -1
+	s_add_i32 s0, s0, 1
+	v_lshlrev_b32_e32 v4, 1, v0
+	s_flbit_i32_b32 s1, s1
+	v_mul_hi_u32 v4, v4, s0
+	s_sub_i32 s17, 32, s17
+	s_min_u32 s1, s1, 32
+	v_lshrrev_b32_e32 v4, s17, v4
+	s_ashr_i64 s[20:21], s[18:19], s1
+	s_add_i32 s20, s20, 1
+	v_lshlrev_b32_e32 v5, 1, v4
+	v_mul_hi_u32 v5, s20, v5
+	s_sub_i32 s1, 32, s1
+	v_lshrrev_b32_e32 v5, s1, v5
+	s_sub_i32 s1, 0, s16
+	v_mov_b32_e32 v6, s1
+	;;#ASMSTART
+	;;#ASMEND
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	v_mad_u64_u32 v[4:5], s[20:21], v6, v5, v[4:5]
+	v_mov_b32_e32 v5, 0
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[8:9], s[4:5], 0, v[4:5]
+	global_load_dword v6, v[8:9], off
+	v_lshl_add_u64 v[8:9], s[10:11], 0, v[0:1]
+	global_load_dword v10, v[8:9], off
+	v_lshl_add_u64 v[8:9], s[12:13], 0, v[4:5]
+	global_load_dword v11, v[8:9], off
+	v_lshl_add_u64 v[8:9], s[14:15], 0, v[4:5]
+	global_load_dword v9, v[8:9], off
+	v_lshl_add_u64 v[4:5], s[6:7], 0, v[4:5]
+	global_load_dword v4, v[4:5], off
+	s_mov_b32 s20, 0x800000
+	v_mov_b32_e32 v5, 0x45800000
+	s_mov_b32 s1, 0
+	v_lshl_add_u64 v[0:1], s[8:9], 0, v[0:1]
+	v_mov_b32_e32 v8, s17
+	s_waitcnt vmcnt(4)
+	v_add_f32_e32 v6, s24, v6
+	v_cmp_lt_f32_e64 vcc, |v6|, s20
+	s_waitcnt vmcnt(2)
+	v_sub_f32_e32 v10, v10, v11
+	v_cndmask_b32_e64 v12, 0, 24, vcc
+	v_ldexp_f32 v6, v6, v12
+	v_rsq_f32_e32 v6, v6
+	v_cndmask_b32_e32 v5, 1.0, v5, vcc
+	s_waitcnt vmcnt(1)
+	v_mul_f32_e32 v9, v10, v9
+	v_mul_f32_e32 v5, v5, v6
+	s_waitcnt vmcnt(0)
+	v_fmac_f32_e32 v4, v9, v5
+	global_store_dword v[0:1], v4, off
+	v_mov_b64_e32 v[4:5], s[0:1]
+.LBB21_4:
+	s_or_b64 exec, exec, s[2:3]
+	v_mov_b64_e32 v[0:1], v[2:3]
+	v_mov_b32_e32 v6, s27
+	v_sub_co_u32_e32 v2, vcc, s26, v2
+	s_mov_b64 s[0:1], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v6, v3, vcc
+	v_bfrev_b32_e32 v6, -2
+	v_cmp_gt_i64_e32 vcc, s[0:1], v[2:3]
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 1
+	v_cndmask_b32_e32 v2, v6, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e64 s[0:1], 3, v2
+	s_nop 1
+	v_cndmask_b32_e64 v11, 0, v1, s[0:1]
+	v_cndmask_b32_e64 v10, 0, v0, s[0:1]
+	v_lshlrev_b64 v[2:3], 1, v[10:11]
+	v_mul_hi_u32 v6, v2, v4
+	v_mad_u64_u32 v[12:13], s[2:3], v2, v5, v[6:7]
+	v_lshrrev_b32_e32 v6, v8, v12
+	v_sub_u32_e32 v3, 0, v7
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_mad_u64_u32 v[10:11], s[2:3], v3, v6, v[10:11]
+	v_sub_u32_e32 v3, v7, v10
+	v_cmp_lt_i32_e32 vcc, 3, v3
+	v_cmp_gt_i32_e64 s[2:3], 4, v3
+	s_and_saveexec_b64 s[20:21], s[2:3]
+	s_cbranch_execnz .LBB21_7
+	s_or_b64 exec, exec, s[20:21]
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execnz .LBB21_8
+.LBB21_6:
+	s_endpgm
+.LBB21_7:
+	;;#ASMSTART
+	;;#ASMEND
+	s_or_b64 exec, exec, s[20:21]
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB21_6
+.LBB21_8:
+	s_add_i32 s0, s16, -1
+	s_flbit_i32_b32 s0, s0
+	s_min_u32 s2, s0, 32
+	s_ashr_i64 s[0:1], s[18:19], s2
+	s_add_i32 s3, s0, 1
+	v_lshlrev_b32_e32 v7, 1, v6
+	v_mul_hi_u32 v7, s3, v7
+	s_sub_i32 s2, 32, s2
+	s_sub_i32 s0, 0, s16
+	v_lshrrev_b32_e32 v7, s2, v7
+	v_mov_b32_e32 v9, s0
+	;;#ASMSTART
+	;;#ASMEND
+	v_add_u32_e32 v2, 6, v2
+	v_mad_u64_u32 v[6:7], s[0:1], v9, v7, v[6:7]
+	v_mov_b32_e32 v7, 0
+	v_lshlrev_b64 v[10:11], 2, v[6:7]
+	v_and_b32_e32 v6, -2, v2
+	v_mul_hi_u32 v2, v6, v4
+	v_mad_u64_u32 v[4:5], s[0:1], v6, v5, v[2:3]
+	v_lshrrev_b32_e32 v2, v8, v4
+	v_lshlrev_b32_e32 v4, 1, v2
+	v_mul_hi_u32 v4, s3, v4
+	v_lshrrev_b32_e32 v4, s2, v4
+	v_mad_u64_u32 v[4:5], s[0:1], v9, v4, v[2:3]
+	v_mov_b32_e32 v5, v7
+	v_lshlrev_b64 v[4:5], 2, v[4:5]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[12:13], s[12:13], 0, v[10:11]
+	v_lshl_add_u64 v[6:7], s[12:13], 0, v[4:5]
+	global_load_dword v2, v[12:13], off
+	global_load_dword v14, v[6:7], off
+	v_lshl_add_u64 v[6:7], s[14:15], 0, v[10:11]
+	v_lshl_add_u64 v[8:9], s[14:15], 0, v[4:5]
+	global_load_dword v12, v[6:7], off
+	global_load_dword v13, v[8:9], off
+	v_lshl_add_u64 v[6:7], s[4:5], 0, v[10:11]
+	v_lshl_add_u64 v[8:9], s[4:5], 0, v[4:5]
+	global_load_dword v15, v[6:7], off
+	global_load_dword v16, v[8:9], off
+	v_lshlrev_b64 v[8:9], 2, v[0:1]
+	v_lshl_add_u64 v[6:7], s[6:7], 0, v[10:11]
+	v_lshl_add_u64 v[4:5], s[6:7], 0, v[4:5]
+	v_lshl_add_u64 v[0:1], s[10:11], 0, v[8:9]
+	global_load_dword v18, v[6:7], off
+	global_load_dword v19, v[4:5], off
+	v_cmp_lt_i32_e64 s[0:1], 0, v3
+	global_load_dwordx4 v[4:7], v[0:1], off
+	v_cmp_lt_i32_e64 s[2:3], 1, v3
+	v_cmp_lt_i32_e64 s[4:5], 2, v3
+	s_mov_b32 s6, 0x800000
+	v_mov_b32_e32 v20, 0x4b800000
+	v_mov_b32_e32 v21, 0x45800000
+	s_waitcnt vmcnt(7)
+	v_cndmask_b32_e64 v22, v14, v2, s[0:1]
+	v_cndmask_b32_e64 v23, v14, v2, s[2:3]
+	v_cndmask_b32_e64 v24, v14, v2, s[4:5]
+	v_cndmask_b32_e32 v25, v14, v2, vcc
+	s_waitcnt vmcnt(5)
+	v_cndmask_b32_e32 v1, v13, v12, vcc
+	v_cndmask_b32_e64 v0, v13, v12, s[4:5]
+	v_cndmask_b32_e64 v3, v13, v12, s[2:3]
+	v_cndmask_b32_e64 v2, v13, v12, s[0:1]
+	s_waitcnt vmcnt(3)
+	v_cndmask_b32_e64 v11, v16, v15, s[2:3]
+	v_cndmask_b32_e64 v10, v16, v15, s[0:1]
+	v_cndmask_b32_e32 v13, v16, v15, vcc
+	v_cndmask_b32_e64 v12, v16, v15, s[4:5]
+	v_pk_add_f32 v[12:13], s[24:25], v[12:13] op_sel_hi:[0,1]
+	v_pk_add_f32 v[10:11], s[24:25], v[10:11] op_sel_hi:[0,1]
+	s_waitcnt vmcnt(1)
+	v_cndmask_b32_e64 v15, v19, v18, s[2:3]
+	v_cndmask_b32_e64 v14, v19, v18, s[0:1]
+	v_cndmask_b32_e32 v17, v19, v18, vcc
+	v_cndmask_b32_e64 v16, v19, v18, s[4:5]
+	s_waitcnt vmcnt(0)
+	v_sub_f32_e32 v7, v7, v25
+	v_sub_f32_e32 v6, v6, v24
+	v_sub_f32_e32 v5, v5, v23
+	v_sub_f32_e32 v4, v4, v22
+	v_cmp_lt_f32_e64 vcc, |v11|, s6
+	v_cmp_lt_f32_e64 s[0:1], |v10|, s6
+	v_cmp_lt_f32_e64 s[2:3], |v13|, s6
+	v_cmp_lt_f32_e64 s[4:5], |v12|, s6
+	v_pk_mul_f32 v[4:5], v[4:5], v[2:3]
+	v_pk_mul_f32 v[0:1], v[6:7], v[0:1]
+	v_cndmask_b32_e32 v3, 1.0, v20, vcc
+	v_cndmask_b32_e64 v2, 1.0, v20, s[0:1]
+	v_cndmask_b32_e64 v7, 1.0, v20, s[2:3]
+	v_cndmask_b32_e64 v6, 1.0, v20, s[4:5]
+	v_pk_mul_f32 v[6:7], v[12:13], v[6:7]
+	v_pk_mul_f32 v[2:3], v[10:11], v[2:3]
+	v_rsq_f32_e32 v6, v6
+	v_rsq_f32_e32 v2, v2
+	v_rsq_f32_e32 v3, v3
+	v_rsq_f32_e32 v7, v7
+	v_cndmask_b32_e64 v11, 1.0, v21, s[2:3]
+	v_cndmask_b32_e64 v10, 1.0, v21, s[4:5]
+	v_cndmask_b32_e32 v13, 1.0, v21, vcc
+	v_cndmask_b32_e64 v12, 1.0, v21, s[0:1]
+	v_pk_mul_f32 v[12:13], v[12:13], v[2:3]
+	v_pk_mul_f32 v[2:3], v[10:11], v[6:7]
+	s_nop 0
+	v_pk_fma_f32 v[2:3], v[0:1], v[2:3], v[16:17]
+	v_pk_fma_f32 v[0:1], v[4:5], v[12:13], v[14:15]
+	v_lshl_add_u64 v[4:5], s[8:9], 0, v[8:9]
+	global_store_dwordx4 v[4:5], v[0:3], off
+	s_endpgm
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel batchnorm_norm__straddling_x4
+		.amdhsa_group_segment_fixed_size 0
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 96
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 0
+		.amdhsa_next_free_vgpr 26
+		.amdhsa_next_free_sgpr 30
+		.amdhsa_accum_offset 28
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end21:
+	.size	batchnorm_norm__straddling_x4, .Lfunc_end21-batchnorm_norm__straddling_x4
+
+	.set batchnorm_norm__straddling_x4.num_vgpr, 26
+	.set batchnorm_norm__straddling_x4.num_agpr, 0
+	.set batchnorm_norm__straddling_x4.numbered_sgpr, 30
+	.set batchnorm_norm__straddling_x4.num_named_barrier, 0
+	.set batchnorm_norm__straddling_x4.private_seg_size, 0
+	.set batchnorm_norm__straddling_x4.uses_vcc, 1
+	.set batchnorm_norm__straddling_x4.uses_flat_scratch, 0
+	.set batchnorm_norm__straddling_x4.has_dyn_sized_stack, 0
+	.set batchnorm_norm__straddling_x4.has_recursion, 0
+	.set batchnorm_norm__straddling_x4.has_indirect_call, 0
 	.globl	batchnorm_norm__x1
 	.p2align	8
 	.type	batchnorm_norm__x1,@function
@@ -5186,398 +8675,267 @@ batchnorm_norm__x1:
 	s_add_i32 s6, s6, s7
 	s_mul_i32 s7, s20, s16
 	s_mul_i32 s5, s7, s5
-	s_mul_hi_u32 s26, s7, s4
-	s_add_i32 s5, s26, s5
+	s_mul_hi_u32 s17, s7, s4
+	s_add_i32 s5, s17, s5
 	s_mul_i32 s6, s6, s4
 	s_lshl_b64 s[2:3], s[2:3], 10
-	s_add_i32 s27, s5, s6
-	s_mul_i32 s26, s7, s4
-	v_or_b32_e32 v0, s2, v0
-	v_mov_b32_e32 v1, s3
-	v_mov_b32_e32 v8, 0
-	v_cmp_gt_i64_e32 vcc, s[26:27], v[0:1]
+	s_add_i32 s5, s5, s6
+	s_mul_i32 s7, s7, s4
+	v_or_b32_e32 v2, s2, v0
+	v_mov_b32_e32 v3, s3
+	v_mov_b64_e32 v[0:1], v[2:3]
+	v_mov_b32_e32 v4, s5
+	v_sub_co_u32_e32 v2, vcc, s7, v2
+	s_mov_b64 s[2:3], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v4, v3, vcc
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_add_i32 s2, s20, -1
+	s_flbit_i32_b32 s2, s2
+	s_min_u32 s4, s2, 32
+	s_ashr_i64 s[2:3], s[22:23], s4
+	s_add_i32 s20, s2, 1
+	s_add_i32 s2, s16, -1
+	s_flbit_i32_b32 s2, s2
+	s_sub_i32 s17, 32, s4
+	s_min_u32 s4, s2, 32
+	v_bfrev_b32_e32 v4, -2
+	s_ashr_i64 s[2:3], s[18:19], s4
+	v_cndmask_b32_e32 v11, v4, v2, vcc
+	s_add_i32 s19, s2, 1
+	s_sub_i32 s2, 0, s16
+	v_mov_b32_e32 v4, 0
+	;;#ASMSTART
+	;;#ASMEND
+	;;#ASMSTART
+	;;#ASMEND
+	s_sub_i32 s18, 32, s4
+	v_cmp_lt_i32_e32 vcc, 0, v11
+	v_mov_b32_e32 v10, s2
+	v_mov_b32_e32 v16, 0
+	v_mov_b32_e32 v6, 0
+	v_mov_b32_e32 v7, 0
 	v_mov_b32_e32 v5, 0
-	v_mov_b32_e32 v10, 0
-	v_mov_b32_e32 v11, 0
 	v_mov_b32_e32 v9, 0
-	v_mov_b32_e32 v13, 0
 	v_lshl_add_u64 v[2:3], v[0:1], 2, s[8:9]
-	v_mov_b32_e32 v12, v8
-	s_and_saveexec_b64 s[4:5], vcc
-	s_cbranch_execz .LBB14_2
-	v_lshlrev_b32_e32 v6, 1, v0
-	v_mul_hi_u32 v4, s22, v6
-	v_mad_u64_u32 v[6:7], s[2:3], s23, v6, v[4:5]
-	v_alignbit_b32 v9, v1, v0, 31
-	v_mov_b32_e32 v4, v6
-	v_mad_u64_u32 v[10:11], s[2:3], s22, v9, v[4:5]
-	v_mov_b32_e32 v4, v11
-	v_mov_b32_e32 v6, v7
-	v_mov_b32_e32 v7, v5
-	v_lshl_add_u64 v[6:7], v[6:7], 0, v[4:5]
-	v_mad_u64_u32 v[6:7], s[2:3], s23, v9, v[6:7]
-	v_mul_lo_u32 v4, s21, v6
-	v_mul_lo_u32 v9, s20, v7
-	v_mad_u64_u32 v[10:11], s[2:3], s20, v6, 0
-	v_add3_u32 v4, v11, v9, v4
-	v_sub_co_u32_e64 v10, s[2:3], v0, v10
-	s_nop 1
-	v_subb_co_u32_e64 v11, s[2:3], v1, v4, s[2:3]
-	v_cmp_le_i64_e64 s[2:3], s[20:21], v[10:11]
-	s_nop 1
-	v_cndmask_b32_e64 v10, 0, 1, s[2:3]
-	s_mov_b32 s2, 0
-	v_mov_b32_e32 v11, s2
-	v_lshl_add_u64 v[6:7], v[10:11], 0, v[6:7]
-	v_lshlrev_b32_e32 v9, 1, v6
-	v_alignbit_b32 v12, v7, v6, 31
-	v_mul_hi_u32 v4, v9, s18
-	v_mad_u64_u32 v[10:11], s[2:3], v12, s18, v[4:5]
-	v_mov_b32_e32 v4, v11
-	v_mov_b32_e32 v11, v5
-	v_mad_u64_u32 v[10:11], s[2:3], v9, s19, v[10:11]
-	v_mov_b32_e32 v10, v11
-	v_mov_b32_e32 v11, v5
-	v_lshl_add_u64 v[10:11], v[4:5], 0, v[10:11]
-	v_mad_u64_u32 v[10:11], s[2:3], v12, s19, v[10:11]
-	v_mul_lo_u32 v4, s17, v10
-	v_mul_lo_u32 v9, s16, v11
-	v_mad_u64_u32 v[10:11], s[2:3], s16, v10, 0
-	v_add3_u32 v4, v11, v9, v4
-	v_sub_co_u32_e64 v6, s[2:3], v6, v10
-	v_mov_b32_e32 v9, s16
+	v_mov_b32_e32 v8, v4
+	;;#ASMSTART
+	;;#ASMEND
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB22_2
+	v_lshlrev_b32_e32 v5, 1, v0
+	v_mul_hi_u32 v5, v5, s20
+	v_lshrrev_b32_e32 v6, s17, v5
+	v_lshlrev_b32_e32 v5, 1, v6
+	v_mul_hi_u32 v5, s19, v5
+	v_lshrrev_b32_e32 v5, s18, v5
+	v_mad_u64_u32 v[8:9], s[4:5], v5, v10, v[6:7]
+	v_mov_b32_e32 v9, v16
+	v_lshlrev_b64 v[12:13], 2, v[8:9]
+	v_lshl_add_u64 v[8:9], s[10:11], 0, v[12:13]
+	global_load_dword v7, v[8:9], off
+	v_lshl_add_u64 v[8:9], s[12:13], 0, v[12:13]
+	global_load_dword v5, v[8:9], off
+	v_lshl_add_u64 v[8:9], s[14:15], 0, v[12:13]
+	v_lshl_add_u64 v[12:13], s[24:25], 0, v[12:13]
+	global_load_dword v6, v[2:3], off
 	s_nop 0
-	v_subb_co_u32_e64 v7, s[2:3], v7, v4, s[2:3]
-	v_cmp_le_i64_e64 s[2:3], s[16:17], v[6:7]
-	v_mov_b32_e32 v4, s17
-	global_load_dword v10, v[2:3], off
-	v_cndmask_b32_e64 v9, 0, v9, s[2:3]
-	v_cndmask_b32_e64 v4, 0, v4, s[2:3]
-	v_sub_co_u32_e64 v6, s[2:3], v6, v9
-	s_nop 1
-	v_subb_co_u32_e64 v7, s[2:3], v7, v4, s[2:3]
-	v_lshlrev_b64 v[6:7], 2, v[6:7]
-	v_lshl_add_u64 v[12:13], s[10:11], 0, v[6:7]
-	global_load_dword v11, v[12:13], off
-	v_lshl_add_u64 v[12:13], s[12:13], 0, v[6:7]
-	global_load_dword v9, v[12:13], off
-	v_lshl_add_u64 v[12:13], s[14:15], 0, v[6:7]
-	v_lshl_add_u64 v[6:7], s[24:25], 0, v[6:7]
-	global_load_dword v13, v[12:13], off
+	global_load_dword v9, v[8:9], off
 	s_nop 0
-	global_load_dword v12, v[6:7], off
-.LBB14_2:
+	global_load_dword v8, v[12:13], off
+.LBB22_2:
+	s_or_b64 exec, exec, s[2:3]
+	s_movk_i32 s2, 0x100
+	v_cmp_lt_i32_e64 s[2:3], s2, v11
+	v_mov_b32_e32 v14, v4
+	v_mov_b32_e32 v12, v4
+	v_mov_b32_e32 v15, v4
+	v_mov_b32_e32 v13, v4
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB22_4
+	s_movk_i32 s6, 0x200
+	v_lshl_add_u32 v4, v0, 1, s6
+	v_mul_hi_u32 v4, v4, s20
+	v_lshrrev_b32_e32 v4, s17, v4
+	v_lshlrev_b32_e32 v12, 1, v4
+	v_mul_hi_u32 v12, s19, v12
+	v_lshrrev_b32_e32 v12, s18, v12
+	s_waitcnt vmcnt(3)
+	v_mad_u64_u32 v[12:13], s[6:7], v12, v10, v[4:5]
+	v_mov_b32_e32 v13, v16
+	v_lshlrev_b64 v[16:17], 2, v[12:13]
+	v_lshl_add_u64 v[12:13], s[10:11], 0, v[16:17]
+	global_load_dword v14, v[12:13], off
+	v_lshl_add_u64 v[12:13], s[12:13], 0, v[16:17]
+	v_lshl_add_u64 v[18:19], s[14:15], 0, v[16:17]
+	v_lshl_add_u64 v[16:17], s[24:25], 0, v[16:17]
+	global_load_dword v4, v[2:3], off offset:1024
+	global_load_dword v15, v[18:19], off
+	s_nop 0
+	global_load_dword v12, v[12:13], off
+	s_nop 0
+	global_load_dword v13, v[16:17], off
+.LBB22_4:
 	s_or_b64 exec, exec, s[4:5]
-	s_mov_b64 s[2:3], 0x100
-	v_lshl_add_u64 v[6:7], v[0:1], 0, s[2:3]
-	v_cmp_gt_i64_e64 s[2:3], s[26:27], v[6:7]
-	v_mov_b32_e32 v16, v8
-	v_mov_b32_e32 v14, v8
-	v_mov_b32_e32 v17, v8
-	v_mov_b32_e32 v15, v8
-	s_and_saveexec_b64 s[6:7], s[2:3]
-	s_cbranch_execz .LBB14_4
-	v_lshlrev_b32_e32 v8, 1, v6
-	v_mul_hi_u32 v4, s22, v8
-	v_mad_u64_u32 v[14:15], s[4:5], s23, v8, v[4:5]
-	v_alignbit_b32 v18, v7, v6, 31
-	v_mov_b32_e32 v4, v14
-	v_mad_u64_u32 v[16:17], s[4:5], s22, v18, v[4:5]
-	v_mov_b32_e32 v4, v17
-	v_mov_b32_e32 v14, v15
-	v_mov_b32_e32 v15, v5
-	v_lshl_add_u64 v[14:15], v[14:15], 0, v[4:5]
-	v_mad_u64_u32 v[14:15], s[4:5], s23, v18, v[14:15]
-	v_mul_lo_u32 v4, s21, v14
-	v_mul_lo_u32 v8, s20, v15
-	v_mad_u64_u32 v[16:17], s[4:5], s20, v14, 0
-	v_add3_u32 v4, v17, v8, v4
-	v_sub_co_u32_e64 v6, s[4:5], v6, v16
-	s_nop 1
-	v_subb_co_u32_e64 v7, s[4:5], v7, v4, s[4:5]
-	v_cmp_le_i64_e64 s[4:5], s[20:21], v[6:7]
-	s_nop 1
-	v_cndmask_b32_e64 v6, 0, 1, s[4:5]
-	s_mov_b32 s4, 0
-	v_mov_b32_e32 v7, s4
-	v_lshl_add_u64 v[6:7], v[6:7], 0, v[14:15]
-	v_lshlrev_b32_e32 v8, 1, v6
-	v_alignbit_b32 v16, v7, v6, 31
-	v_mul_hi_u32 v4, v8, s18
-	v_mad_u64_u32 v[14:15], s[4:5], v16, s18, v[4:5]
-	v_mov_b32_e32 v4, v15
-	v_mov_b32_e32 v15, v5
-	v_mad_u64_u32 v[14:15], s[4:5], v8, s19, v[14:15]
-	v_mov_b32_e32 v14, v15
-	v_mov_b32_e32 v15, v5
-	v_lshl_add_u64 v[4:5], v[4:5], 0, v[14:15]
-	v_mad_u64_u32 v[4:5], s[4:5], v16, s19, v[4:5]
-	v_mul_lo_u32 v8, s17, v4
-	v_mul_lo_u32 v14, s16, v5
-	v_mad_u64_u32 v[4:5], s[4:5], s16, v4, 0
-	v_add3_u32 v5, v5, v14, v8
-	v_sub_co_u32_e64 v4, s[4:5], v6, v4
-	v_mov_b32_e32 v6, s17
-	s_nop 0
-	v_subb_co_u32_e64 v5, s[4:5], v7, v5, s[4:5]
-	v_cmp_le_i64_e64 s[4:5], s[16:17], v[4:5]
-	v_mov_b32_e32 v7, s16
-	global_load_dword v8, v[2:3], off offset:1024
-	v_cndmask_b32_e64 v7, 0, v7, s[4:5]
-	v_cndmask_b32_e64 v6, 0, v6, s[4:5]
-	v_sub_co_u32_e64 v4, s[4:5], v4, v7
-	s_nop 1
-	v_subb_co_u32_e64 v5, s[4:5], v5, v6, s[4:5]
-	v_lshlrev_b64 v[4:5], 2, v[4:5]
-	v_lshl_add_u64 v[6:7], s[10:11], 0, v[4:5]
-	global_load_dword v16, v[6:7], off
-	v_lshl_add_u64 v[6:7], s[12:13], 0, v[4:5]
-	global_load_dword v14, v[6:7], off
-	v_lshl_add_u64 v[6:7], s[14:15], 0, v[4:5]
-	v_lshl_add_u64 v[4:5], s[24:25], 0, v[4:5]
-	global_load_dword v17, v[6:7], off
-	global_load_dword v15, v[4:5], off
-.LBB14_4:
-	s_or_b64 exec, exec, s[6:7]
-	s_mov_b64 s[4:5], 0x200
-	v_lshl_add_u64 v[6:7], v[0:1], 0, s[4:5]
+	s_movk_i32 s4, 0x200
+	v_mov_b32_e32 v16, 0
+	v_cmp_lt_i32_e64 s[4:5], s4, v11
+	v_mov_b32_e32 v25, 0
 	v_mov_b32_e32 v18, 0
-	v_cmp_gt_i64_e64 s[4:5], s[26:27], v[6:7]
-	v_mov_b32_e32 v5, 0
-	v_mov_b32_e32 v20, 0
-	v_mov_b32_e32 v21, 0
 	v_mov_b32_e32 v19, 0
-	v_mov_b32_e32 v23, 0
-	v_mov_b32_e32 v22, v18
-	s_and_saveexec_b64 s[8:9], s[4:5]
-	s_cbranch_execz .LBB14_6
-	v_lshlrev_b32_e32 v19, 1, v6
-	v_mul_hi_u32 v4, s22, v19
-	v_mad_u64_u32 v[20:21], s[6:7], s23, v19, v[4:5]
-	v_alignbit_b32 v24, v7, v6, 31
-	v_mov_b32_e32 v4, v20
-	v_mad_u64_u32 v[22:23], s[6:7], s22, v24, v[4:5]
-	v_mov_b32_e32 v4, v23
-	v_mov_b32_e32 v20, v21
-	v_mov_b32_e32 v21, v5
-	v_lshl_add_u64 v[20:21], v[20:21], 0, v[4:5]
-	v_mad_u64_u32 v[20:21], s[6:7], s23, v24, v[20:21]
-	v_mul_lo_u32 v4, s21, v20
-	v_mul_lo_u32 v19, s20, v21
-	v_mad_u64_u32 v[22:23], s[6:7], s20, v20, 0
-	v_add3_u32 v4, v23, v19, v4
-	v_sub_co_u32_e64 v6, s[6:7], v6, v22
-	s_nop 1
-	v_subb_co_u32_e64 v7, s[6:7], v7, v4, s[6:7]
-	v_cmp_le_i64_e64 s[6:7], s[20:21], v[6:7]
-	s_nop 1
-	v_cndmask_b32_e64 v6, 0, 1, s[6:7]
-	s_mov_b32 s6, 0
-	v_mov_b32_e32 v7, s6
-	v_lshl_add_u64 v[6:7], v[6:7], 0, v[20:21]
-	v_lshlrev_b32_e32 v19, 1, v6
-	v_alignbit_b32 v22, v7, v6, 31
-	v_mul_hi_u32 v4, v19, s18
-	v_mad_u64_u32 v[20:21], s[6:7], v22, s18, v[4:5]
-	v_mov_b32_e32 v4, v21
-	v_mov_b32_e32 v21, v5
-	v_mad_u64_u32 v[20:21], s[6:7], v19, s19, v[20:21]
-	v_mov_b32_e32 v20, v21
-	v_mov_b32_e32 v21, v5
-	v_lshl_add_u64 v[20:21], v[4:5], 0, v[20:21]
-	v_mad_u64_u32 v[20:21], s[6:7], v22, s19, v[20:21]
-	v_mul_lo_u32 v4, s17, v20
-	v_mul_lo_u32 v19, s16, v21
-	v_mad_u64_u32 v[20:21], s[6:7], s16, v20, 0
-	v_add3_u32 v4, v21, v19, v4
-	v_sub_co_u32_e64 v6, s[6:7], v6, v20
-	v_mov_b32_e32 v19, s16
+	v_mov_b32_e32 v17, 0
+	v_mov_b32_e32 v21, 0
+	v_mov_b32_e32 v20, v16
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	s_cbranch_execz .LBB22_6
+	s_movk_i32 s8, 0x400
+	v_lshl_add_u32 v17, v0, 1, s8
+	v_mul_hi_u32 v17, v17, s20
+	v_lshrrev_b32_e32 v18, s17, v17
+	v_lshlrev_b32_e32 v17, 1, v18
+	v_mul_hi_u32 v17, s19, v17
+	v_lshrrev_b32_e32 v17, s18, v17
+	v_mad_u64_u32 v[20:21], s[8:9], v17, v10, v[18:19]
+	v_mov_b32_e32 v21, v25
+	v_lshlrev_b64 v[22:23], 2, v[20:21]
+	v_lshl_add_u64 v[20:21], s[10:11], 0, v[22:23]
+	global_load_dword v19, v[20:21], off
+	v_lshl_add_u64 v[20:21], s[12:13], 0, v[22:23]
+	global_load_dword v17, v[20:21], off
+	v_lshl_add_u64 v[20:21], s[14:15], 0, v[22:23]
+	v_lshl_add_u64 v[22:23], s[24:25], 0, v[22:23]
+	global_load_dword v18, v[2:3], off offset:2048
 	s_nop 0
-	v_subb_co_u32_e64 v7, s[6:7], v7, v4, s[6:7]
-	v_cmp_le_i64_e64 s[6:7], s[16:17], v[6:7]
-	v_mov_b32_e32 v4, s17
-	global_load_dword v20, v[2:3], off offset:2048
-	v_cndmask_b32_e64 v19, 0, v19, s[6:7]
-	v_cndmask_b32_e64 v4, 0, v4, s[6:7]
-	v_sub_co_u32_e64 v6, s[6:7], v6, v19
-	s_nop 1
-	v_subb_co_u32_e64 v7, s[6:7], v7, v4, s[6:7]
-	v_lshlrev_b64 v[6:7], 2, v[6:7]
-	v_lshl_add_u64 v[22:23], s[10:11], 0, v[6:7]
-	global_load_dword v21, v[22:23], off
-	v_lshl_add_u64 v[22:23], s[12:13], 0, v[6:7]
-	global_load_dword v19, v[22:23], off
-	v_lshl_add_u64 v[22:23], s[14:15], 0, v[6:7]
-	v_lshl_add_u64 v[6:7], s[24:25], 0, v[6:7]
-	global_load_dword v23, v[22:23], off
+	global_load_dword v21, v[20:21], off
 	s_nop 0
-	global_load_dword v22, v[6:7], off
-.LBB14_6:
-	s_or_b64 exec, exec, s[8:9]
-	s_mov_b64 s[6:7], 0x300
-	v_lshl_add_u64 v[6:7], v[0:1], 0, s[6:7]
-	v_cmp_gt_i64_e64 s[6:7], s[26:27], v[6:7]
-	v_mov_b32_e32 v25, v18
-	v_mov_b32_e32 v4, v18
-	v_mov_b32_e32 v26, v18
-	v_mov_b32_e32 v24, v18
-	s_and_saveexec_b64 s[26:27], s[6:7]
-	s_cbranch_execz .LBB14_8
-	v_lshlrev_b32_e32 v18, 1, v6
-	v_mul_hi_u32 v4, s22, v18
-	v_mad_u64_u32 v[24:25], s[8:9], s23, v18, v[4:5]
-	v_alignbit_b32 v28, v7, v6, 31
-	v_mov_b32_e32 v4, v24
-	v_mad_u64_u32 v[26:27], s[8:9], s22, v28, v[4:5]
-	v_mov_b32_e32 v4, v27
-	v_mov_b32_e32 v24, v25
-	v_mov_b32_e32 v25, v5
-	v_lshl_add_u64 v[24:25], v[24:25], 0, v[4:5]
-	v_mad_u64_u32 v[24:25], s[8:9], s23, v28, v[24:25]
-	v_mul_lo_u32 v4, s21, v24
-	v_mul_lo_u32 v18, s20, v25
-	v_mad_u64_u32 v[26:27], s[8:9], s20, v24, 0
-	v_add3_u32 v4, v27, v18, v4
-	v_sub_co_u32_e64 v6, s[8:9], v6, v26
-	s_nop 1
-	v_subb_co_u32_e64 v7, s[8:9], v7, v4, s[8:9]
-	v_cmp_le_i64_e64 s[8:9], s[20:21], v[6:7]
-	s_nop 1
-	v_cndmask_b32_e64 v6, 0, 1, s[8:9]
-	s_mov_b32 s8, 0
-	v_mov_b32_e32 v7, s8
-	v_lshl_add_u64 v[6:7], v[6:7], 0, v[24:25]
-	v_lshlrev_b32_e32 v18, 1, v6
-	v_alignbit_b32 v26, v7, v6, 31
-	v_mul_hi_u32 v4, v18, s18
-	v_mad_u64_u32 v[24:25], s[8:9], v26, s18, v[4:5]
-	v_mov_b32_e32 v4, v25
-	v_mov_b32_e32 v25, v5
-	v_mad_u64_u32 v[24:25], s[8:9], v18, s19, v[24:25]
-	v_mov_b32_e32 v24, v25
-	v_mov_b32_e32 v25, v5
-	v_lshl_add_u64 v[4:5], v[4:5], 0, v[24:25]
-	v_mad_u64_u32 v[4:5], s[8:9], v26, s19, v[4:5]
-	v_mul_lo_u32 v18, s17, v4
-	v_mul_lo_u32 v24, s16, v5
-	v_mad_u64_u32 v[4:5], s[8:9], s16, v4, 0
-	v_add3_u32 v5, v5, v24, v18
-	v_sub_co_u32_e64 v4, s[8:9], v6, v4
-	v_mov_b32_e32 v6, s17
-	s_nop 0
-	v_subb_co_u32_e64 v5, s[8:9], v7, v5, s[8:9]
-	v_cmp_le_i64_e64 s[8:9], s[16:17], v[4:5]
-	v_mov_b32_e32 v7, s16
-	global_load_dword v18, v[2:3], off offset:3072
-	v_cndmask_b32_e64 v7, 0, v7, s[8:9]
-	v_cndmask_b32_e64 v6, 0, v6, s[8:9]
-	v_sub_co_u32_e64 v4, s[8:9], v4, v7
-	s_nop 1
-	v_subb_co_u32_e64 v5, s[8:9], v5, v6, s[8:9]
-	v_lshlrev_b64 v[2:3], 2, v[4:5]
-	v_lshl_add_u64 v[4:5], s[10:11], 0, v[2:3]
-	global_load_dword v25, v[4:5], off
-	v_lshl_add_u64 v[4:5], s[12:13], 0, v[2:3]
-	v_lshl_add_u64 v[6:7], s[14:15], 0, v[2:3]
+	global_load_dword v20, v[22:23], off
+.LBB22_6:
+	s_or_b64 exec, exec, s[6:7]
+	s_movk_i32 s6, 0x300
+	v_cmp_lt_i32_e64 s[6:7], s6, v11
+	v_mov_b32_e32 v23, v16
+	v_mov_b32_e32 v11, v16
+	v_mov_b32_e32 v24, v16
+	v_mov_b32_e32 v22, v16
+	s_and_saveexec_b64 s[8:9], s[6:7]
+	s_cbranch_execz .LBB22_8
+	s_movk_i32 s16, 0x600
+	v_lshl_add_u32 v11, v0, 1, s16
+	v_mul_hi_u32 v11, v11, s20
+	v_lshrrev_b32_e32 v16, s17, v11
+	v_lshlrev_b32_e32 v11, 1, v16
+	v_mul_hi_u32 v11, s19, v11
+	v_lshrrev_b32_e32 v11, s18, v11
+	s_waitcnt vmcnt(3)
+	v_mad_u64_u32 v[10:11], s[16:17], v11, v10, v[16:17]
+	v_mov_b32_e32 v11, v25
+	global_load_dword v16, v[2:3], off offset:3072
+	v_lshlrev_b64 v[2:3], 2, v[10:11]
+	v_lshl_add_u64 v[10:11], s[10:11], 0, v[2:3]
+	global_load_dword v23, v[10:11], off
+	v_lshl_add_u64 v[10:11], s[12:13], 0, v[2:3]
+	v_lshl_add_u64 v[24:25], s[14:15], 0, v[2:3]
 	v_lshl_add_u64 v[2:3], s[24:25], 0, v[2:3]
-	global_load_dword v4, v[4:5], off
+	global_load_dword v11, v[10:11], off
 	s_nop 0
-	global_load_dword v26, v[6:7], off
-	global_load_dword v24, v[2:3], off
-.LBB14_8:
-	s_or_b64 exec, exec, s[26:27]
+	global_load_dword v24, v[24:25], off
+	s_nop 0
+	global_load_dword v22, v[2:3], off
+.LBB22_8:
+	s_or_b64 exec, exec, s[8:9]
 	s_load_dwordx2 s[10:11], s[0:1], 0x0
 	s_load_dword s8, s[0:1], 0x30
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[0:1], v[0:1], 2, s[10:11]
 	s_and_saveexec_b64 s[0:1], vcc
-	s_cbranch_execnz .LBB14_13
+	s_cbranch_execnz .LBB22_13
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[2:3]
-	s_cbranch_execnz .LBB14_14
-.LBB14_10:
+	s_cbranch_execnz .LBB22_14
+.LBB22_10:
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[4:5]
-	s_cbranch_execnz .LBB14_15
-.LBB14_11:
+	s_cbranch_execnz .LBB22_15
+.LBB22_11:
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[6:7]
-	s_cbranch_execnz .LBB14_16
-.LBB14_12:
+	s_cbranch_execnz .LBB22_16
+.LBB22_12:
 	s_endpgm
-.LBB14_13:
+.LBB22_13:
 	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v3, s8, v13
+	v_add_f32_e32 v3, s8, v9
 	s_mov_b32 s9, 0x800000
 	v_cmp_lt_f32_e64 vcc, |v3|, s9
-	v_sub_f32_e32 v2, v10, v11
-	v_mul_f32_e32 v2, v2, v9
-	v_cndmask_b32_e64 v5, 0, 24, vcc
-	v_ldexp_f32 v3, v3, v5
+	v_sub_f32_e32 v2, v6, v7
+	v_mul_f32_e32 v2, v2, v5
+	v_cndmask_b32_e64 v6, 0, 24, vcc
+	v_ldexp_f32 v3, v3, v6
 	v_rsq_f32_e32 v3, v3
 	v_mov_b32_e32 v5, 0x45800000
 	v_cndmask_b32_e32 v5, 1.0, v5, vcc
 	v_mul_f32_e32 v3, v5, v3
 	s_waitcnt vmcnt(0)
-	v_fmac_f32_e32 v12, v2, v3
-	global_store_dword v[0:1], v12, off
+	v_fmac_f32_e32 v8, v2, v3
+	global_store_dword v[0:1], v8, off
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[2:3]
-	s_cbranch_execz .LBB14_10
-.LBB14_14:
-	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v3, s8, v17
+	s_cbranch_execz .LBB22_10
+.LBB22_14:
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v3, s8, v15
 	s_mov_b32 s2, 0x800000
 	v_cmp_lt_f32_e64 vcc, |v3|, s2
-	v_sub_f32_e32 v2, v8, v16
-	v_mul_f32_e32 v2, v2, v14
-	v_cndmask_b32_e64 v5, 0, 24, vcc
-	v_ldexp_f32 v3, v3, v5
-	v_rsq_f32_e32 v3, v3
-	v_mov_b32_e32 v5, 0x45800000
-	v_cndmask_b32_e32 v5, 1.0, v5, vcc
-	v_mul_f32_e32 v3, v5, v3
-	s_waitcnt vmcnt(0)
-	v_fmac_f32_e32 v15, v2, v3
-	global_store_dword v[0:1], v15, off offset:1024
-	s_or_b64 exec, exec, s[0:1]
-	s_and_saveexec_b64 s[0:1], s[4:5]
-	s_cbranch_execz .LBB14_11
-.LBB14_15:
+	v_sub_f32_e32 v2, v4, v14
 	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v3, s8, v23
-	s_mov_b32 s2, 0x800000
-	v_cmp_lt_f32_e64 vcc, |v3|, s2
-	v_sub_f32_e32 v2, v20, v21
-	v_mul_f32_e32 v2, v2, v19
-	v_cndmask_b32_e64 v5, 0, 24, vcc
-	v_ldexp_f32 v3, v3, v5
-	v_rsq_f32_e32 v3, v3
-	v_mov_b32_e32 v5, 0x45800000
-	v_cndmask_b32_e32 v5, 1.0, v5, vcc
-	v_mul_f32_e32 v3, v5, v3
-	s_waitcnt vmcnt(0)
-	v_fmac_f32_e32 v22, v2, v3
-	global_store_dword v[0:1], v22, off offset:2048
-	s_or_b64 exec, exec, s[0:1]
-	s_and_saveexec_b64 s[0:1], s[6:7]
-	s_cbranch_execz .LBB14_12
-.LBB14_16:
-	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v3, s8, v26
-	s_mov_b32 s0, 0x800000
-	v_cmp_lt_f32_e64 vcc, |v3|, s0
-	v_sub_f32_e32 v2, v18, v25
-	v_mul_f32_e32 v2, v2, v4
-	v_cndmask_b32_e64 v5, 0, 24, vcc
-	v_ldexp_f32 v3, v3, v5
+	v_mul_f32_e32 v2, v2, v12
+	v_cndmask_b32_e64 v4, 0, 24, vcc
+	v_ldexp_f32 v3, v3, v4
 	v_rsq_f32_e32 v3, v3
 	v_mov_b32_e32 v4, 0x45800000
 	v_cndmask_b32_e32 v4, 1.0, v4, vcc
 	v_mul_f32_e32 v3, v4, v3
 	s_waitcnt vmcnt(0)
-	v_fmac_f32_e32 v24, v2, v3
-	global_store_dword v[0:1], v24, off offset:3072
+	v_fmac_f32_e32 v13, v2, v3
+	global_store_dword v[0:1], v13, off offset:1024
+	s_or_b64 exec, exec, s[0:1]
+	s_and_saveexec_b64 s[0:1], s[4:5]
+	s_cbranch_execz .LBB22_11
+.LBB22_15:
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v3, s8, v21
+	s_mov_b32 s2, 0x800000
+	v_cmp_lt_f32_e64 vcc, |v3|, s2
+	v_sub_f32_e32 v2, v18, v19
+	v_mul_f32_e32 v2, v2, v17
+	v_cndmask_b32_e64 v4, 0, 24, vcc
+	v_ldexp_f32 v3, v3, v4
+	v_rsq_f32_e32 v3, v3
+	v_mov_b32_e32 v4, 0x45800000
+	v_cndmask_b32_e32 v4, 1.0, v4, vcc
+	v_mul_f32_e32 v3, v4, v3
+	s_waitcnt vmcnt(0)
+	v_fmac_f32_e32 v20, v2, v3
+	global_store_dword v[0:1], v20, off offset:2048
+	s_or_b64 exec, exec, s[0:1]
+	s_and_saveexec_b64 s[0:1], s[6:7]
+	s_cbranch_execz .LBB22_12
+.LBB22_16:
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v3, s8, v24
+	s_mov_b32 s0, 0x800000
+	v_cmp_lt_f32_e64 vcc, |v3|, s0
+	v_sub_f32_e32 v2, v16, v23
+	v_mul_f32_e32 v2, v2, v11
+	v_cndmask_b32_e64 v4, 0, 24, vcc
+	v_ldexp_f32 v3, v3, v4
+	v_rsq_f32_e32 v3, v3
+	v_mov_b32_e32 v4, 0x45800000
+	v_cndmask_b32_e32 v4, 1.0, v4, vcc
+	v_mul_f32_e32 v3, v4, v3
+	s_waitcnt vmcnt(0)
+	v_fmac_f32_e32 v22, v2, v3
+	global_store_dword v[0:1], v22, off offset:3072
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -5600,9 +8958,9 @@ batchnorm_norm__x1:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 0
-		.amdhsa_next_free_vgpr 29
-		.amdhsa_next_free_sgpr 28
-		.amdhsa_accum_offset 32
+		.amdhsa_next_free_vgpr 26
+		.amdhsa_next_free_sgpr 26
+		.amdhsa_accum_offset 28
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -5622,12 +8980,12 @@ batchnorm_norm__x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end14:
-	.size	batchnorm_norm__x1, .Lfunc_end14-batchnorm_norm__x1
+.Lfunc_end22:
+	.size	batchnorm_norm__x1, .Lfunc_end22-batchnorm_norm__x1
 
-	.set batchnorm_norm__x1.num_vgpr, 29
+	.set batchnorm_norm__x1.num_vgpr, 26
 	.set batchnorm_norm__x1.num_agpr, 0
-	.set batchnorm_norm__x1.numbered_sgpr, 28
+	.set batchnorm_norm__x1.numbered_sgpr, 26
 	.set batchnorm_norm__x1.num_named_barrier, 0
 	.set batchnorm_norm__x1.private_seg_size, 0
 	.set batchnorm_norm__x1.uses_vcc, 1
@@ -5635,6 +8993,189 @@ batchnorm_norm__x1:
 	.set batchnorm_norm__x1.has_dyn_sized_stack, 0
 	.set batchnorm_norm__x1.has_recursion, 0
 	.set batchnorm_norm__x1.has_indirect_call, 0
+	.globl	batchnorm_norm__plain_x1
+	.p2align	8
+	.type	batchnorm_norm__plain_x1,@function
+batchnorm_norm__plain_x1:
+	s_load_dwordx8 s[12:19], s[0:1], 0x38
+	s_load_dwordx2 s[4:5], s[0:1], 0x58
+	s_ashr_i32 s3, s2, 31
+	s_lshl_b64 s[2:3], s[2:3], 8
+	v_or_b32_e32 v0, s2, v0
+	s_waitcnt lgkmcnt(0)
+	s_mul_i32 s6, s16, s13
+	s_mul_hi_u32 s7, s16, s12
+	s_add_i32 s6, s7, s6
+	s_mul_i32 s7, s17, s12
+	s_add_i32 s6, s6, s7
+	s_mul_i32 s7, s16, s12
+	s_mul_i32 s5, s7, s5
+	s_mul_hi_u32 s8, s7, s4
+	s_add_i32 s5, s8, s5
+	s_mul_i32 s6, s6, s4
+	s_add_i32 s5, s5, s6
+	s_mul_i32 s7, s7, s4
+	v_mov_b32_e32 v1, s3
+	v_mov_b32_e32 v3, s5
+	v_sub_co_u32_e32 v2, vcc, s7, v0
+	s_mov_b64 s[2:3], 0x7fffffff
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v3, v1, vcc
+	v_bfrev_b32_e32 v4, -2
+	v_cmp_gt_i64_e32 vcc, s[2:3], v[2:3]
+	s_mov_b32 s2, 0
+	s_nop 0
+	v_cndmask_b32_e32 v2, v4, v2, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v2
+	s_and_saveexec_b64 s[4:5], vcc
+	s_cbranch_execz .LBB23_2
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v3, 0
+	v_lshlrev_b32_e32 v6, 1, v0
+	v_alignbit_b32 v7, v1, v0, 31
+	v_mul_hi_u32 v2, v6, s18
+	s_load_dwordx8 s[4:11], s[0:1], 0x0
+	s_load_dwordx4 s[20:23], s[0:1], 0x20
+	s_load_dword s3, s[0:1], 0x30
+	v_mad_u64_u32 v[4:5], s[0:1], v7, s18, v[2:3]
+	v_mov_b32_e32 v2, v5
+	v_mov_b32_e32 v5, v3
+	v_mad_u64_u32 v[4:5], s[0:1], v6, s19, v[4:5]
+	v_mov_b32_e32 v4, v5
+	v_mov_b32_e32 v5, v3
+	v_lshl_add_u64 v[4:5], v[2:3], 0, v[4:5]
+	v_mad_u64_u32 v[4:5], s[0:1], v7, s19, v[4:5]
+	v_mul_lo_u32 v2, s17, v4
+	v_mul_lo_u32 v8, s16, v5
+	v_mad_u64_u32 v[6:7], s[0:1], s16, v4, 0
+	v_add3_u32 v2, v7, v8, v2
+	v_sub_co_u32_e32 v6, vcc, v0, v6
+	s_nop 1
+	v_subb_co_u32_e32 v7, vcc, v1, v2, vcc
+	v_cmp_le_i64_e32 vcc, s[16:17], v[6:7]
+	v_mov_b32_e32 v7, s2
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	v_cndmask_b32_e64 v6, 0, 1, vcc
+	v_lshl_add_u64 v[4:5], v[6:7], 0, v[4:5]
+	v_lshlrev_b32_e32 v8, 1, v4
+	v_alignbit_b32 v9, v5, v4, 31
+	v_mul_hi_u32 v2, v8, s14
+	v_mad_u64_u32 v[6:7], s[0:1], v9, s14, v[2:3]
+	v_mov_b32_e32 v2, v7
+	v_mov_b32_e32 v7, v3
+	v_mad_u64_u32 v[6:7], s[0:1], v8, s15, v[6:7]
+	v_mov_b32_e32 v6, v7
+	v_mov_b32_e32 v7, v3
+	v_lshl_add_u64 v[2:3], v[2:3], 0, v[6:7]
+	v_mad_u64_u32 v[2:3], s[0:1], v9, s15, v[2:3]
+	v_mul_lo_u32 v6, s13, v2
+	v_mul_lo_u32 v7, s12, v3
+	v_mad_u64_u32 v[2:3], s[0:1], s12, v2, 0
+	v_add3_u32 v3, v3, v7, v6
+	v_sub_co_u32_e32 v2, vcc, v4, v2
+	v_mov_b32_e32 v4, s13
+	s_nop 0
+	v_subb_co_u32_e32 v3, vcc, v5, v3, vcc
+	v_cmp_le_i64_e32 vcc, s[12:13], v[2:3]
+	v_mov_b32_e32 v5, s12
+	s_mov_b32 s0, 0x800000
+	v_cndmask_b32_e32 v5, 0, v5, vcc
+	v_cndmask_b32_e32 v4, 0, v4, vcc
+	v_sub_co_u32_e32 v2, vcc, v2, v5
+	s_nop 1
+	v_subb_co_u32_e32 v3, vcc, v3, v4, vcc
+	v_lshlrev_b64 v[2:3], 2, v[2:3]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[4:5], s[20:21], 0, v[2:3]
+	global_load_dword v6, v[4:5], off
+	v_lshl_add_u64 v[4:5], s[6:7], 0, v[0:1]
+	global_load_dword v7, v[4:5], off
+	v_lshl_add_u64 v[4:5], s[8:9], 0, v[2:3]
+	global_load_dword v8, v[4:5], off
+	v_lshl_add_u64 v[4:5], s[10:11], 0, v[2:3]
+	global_load_dword v4, v[4:5], off
+	v_lshl_add_u64 v[2:3], s[22:23], 0, v[2:3]
+	global_load_dword v2, v[2:3], off
+	v_mov_b32_e32 v3, 0x45800000
+	v_lshl_add_u64 v[0:1], s[4:5], 0, v[0:1]
+	s_waitcnt vmcnt(4)
+	v_add_f32_e32 v5, s3, v6
+	v_cmp_lt_f32_e64 vcc, |v5|, s0
+	s_nop 1
+	v_cndmask_b32_e64 v6, 0, 24, vcc
+	v_ldexp_f32 v5, v5, v6
+	v_rsq_f32_e32 v5, v5
+	s_waitcnt vmcnt(2)
+	v_sub_f32_e32 v6, v7, v8
+	v_cndmask_b32_e32 v3, 1.0, v3, vcc
+	s_waitcnt vmcnt(1)
+	v_mul_f32_e32 v4, v6, v4
+	v_mul_f32_e32 v3, v3, v5
+	s_waitcnt vmcnt(0)
+	v_fmac_f32_e32 v2, v4, v3
+	global_store_dword v[0:1], v2, off
+.LBB23_2:
+	s_endpgm
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel batchnorm_norm__plain_x1
+		.amdhsa_group_segment_fixed_size 0
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 96
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 0
+		.amdhsa_next_free_vgpr 10
+		.amdhsa_next_free_sgpr 24
+		.amdhsa_accum_offset 12
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end23:
+	.size	batchnorm_norm__plain_x1, .Lfunc_end23-batchnorm_norm__plain_x1
+
+	.set batchnorm_norm__plain_x1.num_vgpr, 10
+	.set batchnorm_norm__plain_x1.num_agpr, 0
+	.set batchnorm_norm__plain_x1.numbered_sgpr, 24
+	.set batchnorm_norm__plain_x1.num_named_barrier, 0
+	.set batchnorm_norm__plain_x1.private_seg_size, 0
+	.set batchnorm_norm__plain_x1.uses_vcc, 1
+	.set batchnorm_norm__plain_x1.uses_flat_scratch, 0
+	.set batchnorm_norm__plain_x1.has_dyn_sized_stack, 0
+	.set batchnorm_norm__plain_x1.has_recursion, 0
+	.set batchnorm_norm__plain_x1.has_indirect_call, 0
 	.p2alignl 6, 3212836864
 	.fill 256, 4, 3212836864
 	.section	.AMDGPU.gpr_maximums,"",@progbits
@@ -5694,7 +9235,7 @@ amdhsa.kernels:
     .symbol:         lstm_gates__x4.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     46
+    .vgpr_count:     50
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -5739,9 +9280,59 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 256
     .name:           lstm_gates__x1
     .private_segment_fixed_size: 0
-    .sgpr_count:     22
+    .sgpr_count:     23
     .sgpr_spill_count: 0
     .symbol:         lstm_gates__x1.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     23
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     by_value
+    .group_segment_fixed_size: 0
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 56
+    .max_flat_workgroup_size: 256
+    .name:           lstm_gates__plain_x1
+    .private_segment_fixed_size: 0
+    .sgpr_count:     22
+    .sgpr_spill_count: 0
+    .symbol:         lstm_gates__plain_x1.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
     .vgpr_count:     19
@@ -5795,7 +9386,7 @@ amdhsa.kernels:
     .symbol:         gru_gates__x4.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     42
+    .vgpr_count:     44
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -5844,6 +9435,57 @@ amdhsa.kernels:
     .sgpr_count:     22
     .sgpr_spill_count: 0
     .symbol:         gru_gates__x1.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     14
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     by_value
+    .group_segment_fixed_size: 0
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 56
+    .max_flat_workgroup_size: 256
+    .name:           gru_gates__plain_x1
+    .private_segment_fixed_size: 0
+    .sgpr_count:     22
+    .sgpr_spill_count: 0
+    .symbol:         gru_gates__plain_x1.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
     .vgpr_count:     14
@@ -5909,7 +9551,7 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 256
     .name:           lstm_gates_backward__x4
     .private_segment_fixed_size: 0
-    .sgpr_count:     34
+    .sgpr_count:     36
     .sgpr_spill_count: 0
     .symbol:         lstm_gates_backward__x4.kd
     .uniform_work_group_size: 1
@@ -5977,9 +9619,77 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 256
     .name:           lstm_gates_backward__x1
     .private_segment_fixed_size: 0
-    .sgpr_count:     28
+    .sgpr_count:     29
     .sgpr_spill_count: 0
     .symbol:         lstm_gates_backward__x1.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     30
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p7
+        .offset:         56
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p8
+        .offset:         64
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p9
+        .offset:         72
+        .size:           8
+        .value_kind:     by_value
+    .group_segment_fixed_size: 0
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 80
+    .max_flat_workgroup_size: 256
+    .name:           lstm_gates_backward__plain_x1
+    .private_segment_fixed_size: 0
+    .sgpr_count:     29
+    .sgpr_spill_count: 0
+    .symbol:         lstm_gates_backward__plain_x1.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
     .vgpr_count:     24
@@ -6049,7 +9759,7 @@ amdhsa.kernels:
     .symbol:         gru_gates_backward__x4.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     48
+    .vgpr_count:     50
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -6111,12 +9821,259 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 256
     .name:           gru_gates_backward__x1
     .private_segment_fixed_size: 0
-    .sgpr_count:     24
+    .sgpr_count:     28
     .sgpr_spill_count: 0
     .symbol:         gru_gates_backward__x1.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     17
+    .vgpr_count:     27
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p7
+        .offset:         56
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p8
+        .offset:         64
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p9
+        .offset:         72
+        .size:           8
+        .value_kind:     by_value
+    .group_segment_fixed_size: 0
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 80
+    .max_flat_workgroup_size: 256
+    .name:           gru_gates_backward__plain_x1
+    .private_segment_fixed_size: 0
+    .sgpr_count:     26
+    .sgpr_spill_count: 0
+    .symbol:         gru_gates_backward__plain_x1.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     21
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     by_value
+      - .offset:         56
+        .size:           4
+        .value_kind:     hidden_block_count_x
+      - .offset:         60
+        .size:           4
+        .value_kind:     hidden_block_count_y
+      - .offset:         64
+        .size:           4
+        .value_kind:     hidden_block_count_z
+      - .offset:         68
+        .size:           2
+        .value_kind:     hidden_group_size_x
+      - .offset:         70
+        .size:           2
+        .value_kind:     hidden_group_size_y
+      - .offset:         72
+        .size:           2
+        .value_kind:     hidden_group_size_z
+      - .offset:         74
+        .size:           2
+        .value_kind:     hidden_remainder_x
+      - .offset:         76
+        .size:           2
+        .value_kind:     hidden_remainder_y
+      - .offset:         78
+        .size:           2
+        .value_kind:     hidden_remainder_z
+      - .offset:         96
+        .size:           8
+        .value_kind:     hidden_global_offset_x
+      - .offset:         104
+        .size:           8
+        .value_kind:     hidden_global_offset_y
+      - .offset:         112
+        .size:           8
+        .value_kind:     hidden_global_offset_z
+      - .offset:         120
+        .size:           2
+        .value_kind:     hidden_grid_dims
+    .group_segment_fixed_size: 4096
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 312
+    .max_flat_workgroup_size: 256
+    .name:           batchnorm_stats__across_x4
+    .private_segment_fixed_size: 0
+    .sgpr_count:     54
+    .sgpr_spill_count: 0
+    .symbol:         batchnorm_stats__across_x4.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     60
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p7
+        .offset:         56
+        .size:           8
+        .value_kind:     by_value
+      - .offset:         64
+        .size:           4
+        .value_kind:     hidden_block_count_x
+      - .offset:         68
+        .size:           4
+        .value_kind:     hidden_block_count_y
+      - .offset:         72
+        .size:           4
+        .value_kind:     hidden_block_count_z
+      - .offset:         76
+        .size:           2
+        .value_kind:     hidden_group_size_x
+      - .offset:         78
+        .size:           2
+        .value_kind:     hidden_group_size_y
+      - .offset:         80
+        .size:           2
+        .value_kind:     hidden_group_size_z
+      - .offset:         82
+        .size:           2
+        .value_kind:     hidden_remainder_x
+      - .offset:         84
+        .size:           2
+        .value_kind:     hidden_remainder_y
+      - .offset:         86
+        .size:           2
+        .value_kind:     hidden_remainder_z
+      - .offset:         104
+        .size:           8
+        .value_kind:     hidden_global_offset_x
+      - .offset:         112
+        .size:           8
+        .value_kind:     hidden_global_offset_y
+      - .offset:         120
+        .size:           8
+        .value_kind:     hidden_global_offset_z
+      - .offset:         128
+        .size:           2
+        .value_kind:     hidden_grid_dims
+    .group_segment_fixed_size: 128
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 320
+    .max_flat_workgroup_size: 1024
+    .name:           batchnorm_stats__across_combine
+    .private_segment_fixed_size: 0
+    .sgpr_count:     27
+    .sgpr_spill_count: 0
+    .symbol:         batchnorm_stats__across_combine.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     16
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -6202,12 +10159,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 256
     .name:           batchnorm_stats__part0_x4
     .private_segment_fixed_size: 0
-    .sgpr_count:     49
+    .sgpr_count:     74
     .sgpr_spill_count: 0
     .symbol:         batchnorm_stats__part0_x4.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     35
+    .vgpr_count:     49
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -6292,7 +10249,7 @@ amdhsa.kernels:
     .group_segment_fixed_size: 128
     .kernarg_segment_align: 8
     .kernarg_segment_size: 320
-    .max_flat_workgroup_size: 256
+    .max_flat_workgroup_size: 1024
     .name:           batchnorm_stats__combine0
     .private_segment_fixed_size: 0
     .sgpr_count:     27
@@ -6382,12 +10339,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 512
     .name:           batchnorm_stats__streamed_x4
     .private_segment_fixed_size: 0
-    .sgpr_count:     42
+    .sgpr_count:     57
     .sgpr_spill_count: 0
     .symbol:         batchnorm_stats__streamed_x4.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     31
+    .vgpr_count:     50
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -6473,12 +10430,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 256
     .name:           batchnorm_stats__part0_x1
     .private_segment_fixed_size: 0
-    .sgpr_count:     63
+    .sgpr_count:     105
     .sgpr_spill_count: 0
     .symbol:         batchnorm_stats__part0_x1.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     30
+    .vgpr_count:     40
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -6560,12 +10517,79 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 512
     .name:           batchnorm_stats__streamed_x1
     .private_segment_fixed_size: 0
-    .sgpr_count:     50
+    .sgpr_count:     81
     .sgpr_spill_count: 0
     .symbol:         batchnorm_stats__streamed_x1.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     28
+    .vgpr_count:     38
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p6
+        .offset:         48
+        .size:           4
+        .value_kind:     by_value
+      - .name:           p7
+        .offset:         56
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p8
+        .offset:         64
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p9
+        .offset:         72
+        .size:           8
+        .value_kind:     by_value
+    .group_segment_fixed_size: 0
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 80
+    .max_flat_workgroup_size: 256
+    .name:           batchnorm_norm__unit_x4
+    .private_segment_fixed_size: 0
+    .sgpr_count:     26
+    .sgpr_spill_count: 0
+    .symbol:         batchnorm_norm__unit_x4.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     24
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -6708,14 +10732,164 @@ amdhsa.kernels:
     .kernarg_segment_align: 8
     .kernarg_segment_size: 96
     .max_flat_workgroup_size: 256
+    .name:           batchnorm_norm__straddling_x4
+    .private_segment_fixed_size: 0
+    .sgpr_count:     36
+    .sgpr_spill_count: 0
+    .symbol:         batchnorm_norm__straddling_x4.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     26
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p6
+        .offset:         48
+        .size:           4
+        .value_kind:     by_value
+      - .name:           p7
+        .offset:         56
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p8
+        .offset:         64
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p9
+        .offset:         72
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p10
+        .offset:         80
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p11
+        .offset:         88
+        .size:           8
+        .value_kind:     by_value
+    .group_segment_fixed_size: 0
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 96
+    .max_flat_workgroup_size: 256
     .name:           batchnorm_norm__x1
     .private_segment_fixed_size: 0
-    .sgpr_count:     34
+    .sgpr_count:     32
     .sgpr_spill_count: 0
     .symbol:         batchnorm_norm__x1.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     29
+    .vgpr_count:     26
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p6
+        .offset:         48
+        .size:           4
+        .value_kind:     by_value
+      - .name:           p7
+        .offset:         56
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p8
+        .offset:         64
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p9
+        .offset:         72
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p10
+        .offset:         80
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p11
+        .offset:         88
+        .size:           8
+        .value_kind:     by_value
+    .group_segment_fixed_size: 0
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 96
+    .max_flat_workgroup_size: 256
+    .name:           batchnorm_norm__plain_x1
+    .private_segment_fixed_size: 0
+    .sgpr_count:     30
+    .sgpr_spill_count: 0
+    .symbol:         batchnorm_norm__plain_x1.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     10
     .vgpr_spill_count: 0
     .wavefront_size: 64
 amdhsa.target:   amdgcn-amd-amdhsa--gfx942
