@@ -1,15 +1,14 @@
 """The host program of FlashMLA's split decode: its scheduler, its parameter block and its two launches."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from kgen.case import Buffer, Case, Pointer, Step, Struct
 from kgen.check.attention_problem import Array, Problem
 from kgen.check.data import poison
-from kgen.listing.model import Listing
 
 BLOCK_BYTES = 336
 _REQUEST_COST = 5  # What the scheduler charges for starting on a request, in pages.
@@ -121,8 +120,3 @@ def host_outputs(problem: Problem, results: Mapping[str, Array]) -> tuple[Array,
     out = results["out"].reshape(batch, tokens, -1, kv_heads, width).swapaxes(2, 3)
     lse = results["lse"].reshape(batch, kv_heads, tokens, -1).swapaxes(2, 3)
     return out.reshape(batch, tokens, heads, width), lse.reshape(batch, heads, tokens)
-
-
-def with_kernels(listing: Listing, other: Listing, names: Iterable[str]) -> Listing:
-    """`listing`, with some of its kernels replaced by those of `other`."""
-    return replace(listing, kernels={**listing.kernels, **{name: other.kernels[name] for name in names}})

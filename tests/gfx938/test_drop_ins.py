@@ -2,13 +2,13 @@
 
 import re
 import subprocess
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 
 from benchmarks.gfx938 import per_page
-from kgen.check.attention_host import with_kernels
 from kgen.check.attention_problem import answer, make_problem
 from kgen.check.distances import least_distances, too_close
 from kgen.compiler import compile_spec
@@ -109,7 +109,9 @@ def test_they_replace_the_supplied_kernels_together_or_one_at_a_time(variant, gr
     chosen, expected = entries(supplied(), variant, causal), answer(problem)
     for names in ([chosen.main, chosen.combine], [chosen.main], [chosen.combine]):
         excused = () if chosen.main in names else FAULTS[variant]
-        listing = with_kernels(supplied(), generated(), names)
+        listing = replace(
+            supplied(), kernels={**supplied().kernels, **{name: generated().kernels[name] for name in names}}
+        )
         assert_rounded(attend(listing, variant, problem, 6, excused=excused), expected)
 
 
