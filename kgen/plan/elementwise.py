@@ -18,8 +18,9 @@ _SMALL_BYTES = 4096  # Of one array, for each processor.
 
 # "aligned": vectors lie along the last axis, and are aligned in every array.
 # "flat": they lie along the flat index, and may straddle the ends of an axis. Scalars finish the tail.
+# "skewed": the same, but only what is stored is aligned, and loads come lane by lane.
 # "general": scalars, whose positions are found in 64 bits. "plain": the same, with one for each thread.
-Way = Literal["aligned", "flat", "general", "plain"]
+Way = Literal["aligned", "flat", "skewed", "general", "plain"]
 
 
 @dataclass(frozen=True)
@@ -32,23 +33,28 @@ class Sweep:
 
     @cached_property
     def given(self) -> Given:
-        layout, unit = self.layout, {"aligned": self.width, "flat": 1}.get(self.way, 0)
+        layout, unit = self.layout, {"aligned": self.width, "flat": 1, "skewed": 1}.get(self.way, 0)
         # Where each element needs an address of its own, those are worked out in 32 bits too.
         others = [element for element in layout.elements if element.dims and element not in layout.dense]
         near = others if unit == 1 and len(layout.rows.axes) > 1 else []
-        return Given(unit, near, layout.dense if self.way == "flat" else None)
+        stored = [store.element for store in layout.nest.stores]
+        return Given(unit, near, {"flat": layout.dense, "skewed": stored}.get(self.way))
+
+    @property
+    def is_flat(self) -> bool:
+        return self.way in ("flat", "skewed")
 
     @property
     def requires(self) -> list[str]:
         layout, rows, given = self.layout, self.layout.rows, self.given
-        tests = layout.is_aligned(layout.dense, self.width) if self.way == "flat" else layout.requires(self.width)
+        tests = layout.is_aligned(given.aligned or (), self.width) if self.is_flat else layout.requires(self.width)
         tests += [f"{rows.sizes[-1]} >= {self.width}"] if self.straddles else []
         tests += rows.is_narrow(given.unit) if given.unit else []
         return tests + [f"{volume(element.array.shape)} <= {1 << 32}" for element in given.near]
 
     @property
     def straddles(self) -> bool:
-        return self.way == "flat" and len(self.layout.rows.axes) > 1
+        return self.is_flat and len(self.layout.rows.axes) > 1
 
     @property
     def is_short(self) -> bool:
@@ -77,7 +83,7 @@ class Sweep:
             "body": speller.storing(rows, layout.nest.stores),
             "count": speller.integer(rows.count),
             "run": speller.divisor(rows.sizes[-1]) if self.straddles else "",
-            "has_tail": self.way == "flat",
+            "has_tail": self.is_flat,
             "width": self.width,
             "tiles": tiles,
         }
@@ -107,6 +113,8 @@ def _choices(layouts: Sequence[Layout]) -> Iterator[tuple[str, list[Sweep]]]:
         if first.itemsize < 4 or not by_lane:
             width = BY_LANE_WIDTH if by_lane else first.vector_width
             yield f"straddling_x{width}", [Sweep(first, width, "flat")]
+        if first.itemsize < 4 and first.dense_reads:
+            yield f"skewed_x{BY_LANE_WIDTH}", [Sweep(first, BY_LANE_WIDTH, "skewed")]
     yield "x1", [Sweep(layout, 1) for layout in layouts]
     if any(len(layout.rows.axes) > 1 or layout.nest.is_long for layout in layouts):
         yield "plain_x1", [Sweep(layout, 1, "plain") for layout in layouts]

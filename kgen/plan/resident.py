@@ -27,7 +27,7 @@ class _Tier:
 
 
 def resident_variants(teams: Teams) -> Iterator[manifest.Variant]:
-    nest, layout, speller = teams.nest, teams.layout, teams.speller(is_short=True)
+    nest, layout, speller = teams.nest, teams.layout, teams.speller()
     folded = loads_in(fold.operands[0] for fold in nest.folds)
     late = [node for node in loads_in(values_of(nest.per_column)) if node not in folded]
     held, packed = max(teams.words(folded), 1), teams.words(folded, widened=False)

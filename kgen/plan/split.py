@@ -23,6 +23,7 @@ SPLIT_BATCHES = 4  # A team that would wait for memory more times than this is w
 _SHORT_RUN_BYTES = 512
 _LEAST_FOLDED = 16  # Values to a state. With fewer, the workspace costs more than vectors save.
 _WORTH_REGROUPING = 1 << 20  # Elements.
+_COMBINED_BYTES = 64  # Of states, that a thread loads at once.
 _COMBINING = Geometry({}, ["_combiners", "max(1, 256 // _combiners)"], MAX_THREADS, "team_along_x(1)")
 
 
@@ -60,13 +61,16 @@ def split_variant(teams: Teams) -> manifest.Variant:
         storing = elementwise_variant(teams.planning, [sweep], teams.prefix, f"finish_x{teams.width}")
         requires = storing.requires
         launches += storing.launches
-    prefers = ["_parts > 1", f"_batches > {SPLIT_BATCHES}"]
+    name, prefers = ("huge", []) if teams.huge else ("split", ["_parts > 1", f"_batches > {SPLIT_BATCHES}"])
     define = _define(teams)
-    return teams.variant("split", launches, requires, prefers=prefers, define=define, workspace=bytes_of(workspace))
+    return teams.variant(name, launches, requires, prefers=prefers, define=define, workspace=bytes_of(workspace))
 
 
-def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
-    """For a reduction that only folds, and whose runs in memory suit no vectors. `teams` has scalars."""
+def regrouped_variants(teams: Teams, vectors: bool) -> Iterator[manifest.Variant]:
+    """For a reduction that only folds, and whose runs in memory suit no vectors. `teams` has scalars.
+
+    Even without `vectors`, regrouping can spare each element a division.
+    """
     layout, folds, width = teams.layout, teams.nest.folds, teams.layout.vector_width
     if layout.folds_inner and len(layout.columns.axes) > 1:
         # As in `sum(x[n, c, s], n, s)`: first sum over n, for each (c, s).
@@ -75,26 +79,26 @@ def regrouped_variants(teams: Teams) -> Iterator[manifest.Variant]:
         across = [replace(fold, over=union(outer)) for fold in folds]
         is_awkward = f"({run}) % {width} != 0 or {run} < {_SHORT_RUN_BYTES // layout.itemsize}"
         parts = _Parts("across", 1, run * _PLAIN.each)
-        yield from _regrouped(teams, parts, (*layout.rows.dims, *last), across, is_awkward)
-    elif not layout.folds_inner and len(layout.columns.dims) == 1:
+        yield from _regrouped(teams, parts, (*layout.rows.dims, *last), across, [is_awkward] * vectors, vectors)
+    elif vectors and not layout.folds_inner and len(layout.columns.dims) == 1:
         # As in `sum(x[n, 10], n)`: a few lines of x, end to end, are a whole number of vectors.
         (line,) = layout.columns.dims
         stack, layer = Dim("_stack", Poly.of("_stacks")), Dim("_layer", Poly.of(width))
         position = Poly.of(stack) * width + Poly.of(layer)
         stacked = [replace(fold, operands=(at(fold.operands[0], line, position),), over=(stack,)) for fold in folds]
         parts = _Parts("stacked", width, _PLAIN.each)
-        yield from _regrouped(teams, parts, (layer, *layout.rows.dims), stacked, f"({teams.rows}) % {width} != 0")
+        yield from _regrouped(teams, parts, (layer, *layout.rows.dims), stacked, [f"({teams.rows}) % {width} != 0"])
 
 
 def _regrouped(
-    teams: Teams, parts: _Parts, dims: tuple[Dim, ...], folds: list[Fold], is_awkward: str
+    teams: Teams, parts: _Parts, dims: tuple[Dim, ...], folds: list[Fold], prefers: list[str], vectors: bool = True
 ) -> Iterator[manifest.Variant]:
     """First take other `folds`, whose rows lie along `dims` and each give parts of a real row; if vectors suit them."""
     stores = tuple(Store(Array("_parts", fold.dtype, dims).whole, fold) for fold in folds)
     layout = Layout(Nest(frozenset(dims), frozenset(folds[0].over), stores))
     if layout.rows.axes != (dims,) or layout.widths == [1]:
         return
-    first = Teams(teams.planning, layout, layout.vector_width, teams.prefix)
+    first = Teams(teams.planning, layout, layout.vector_width if vectors else 1, teams.prefix)
     states = _states(teams, 0, teams.nest.folds, parts)
     launches = [
         _parts_launch(first, parts.name, folds, states),
@@ -105,7 +109,7 @@ def _regrouped(
         parts.name,
         launches,
         [f"({teams.count}) % {parts.stack} == 0"] * is_stacked,
-        prefers=[is_awkward, f"{first.count} >= {_LEAST_FOLDED}", f"{teams.rows * teams.count} >= {_WORTH_REGROUPING}"],
+        prefers=[*prefers, f"{first.count} >= {_LEAST_FOLDED}", f"{teams.rows * teams.count} >= {_WORTH_REGROUPING}"],
         define=({"_stacks": f"({teams.count}) // {parts.stack}"} if is_stacked else {}) | _define(first, parts),
         workspace=bytes_of(states),
     )
@@ -161,6 +165,7 @@ def _combine_launch(
         results=speller.results(folds),
         per_row=speller.storing(None, stores),
         stack=parts.stack,
+        batch=max(1, min(4, _COMBINED_BYTES // (parts.stack * teams.state_bytes))),
         parts=speller.integer(parts.each),
         states=tuple_of(map(speller.interface.array, states)),
     )

@@ -36,7 +36,7 @@ def staged_variants(teams: Teams) -> Iterator[manifest.Variant]:
         "_teams": f"{_THREADS} // _lanes",
         "_share": f"max(1, {run} * _lanes // max(1, {teams.count})) * _teams",
     }
-    speller = teams.speller(is_short=True)
+    speller = teams.speller()
     name = speller.interface.array
     launch = teams.launch(
         "staged",

@@ -1,4 +1,4 @@
-"""The variant of a reduction that walks a row in memory, and so fits any size."""
+"""The variant of a reduction that walks a row in memory, and so fits any length."""
 
 from kgen import manifest
 from kgen.plan.teams import HELD_WORDS, Geometry, Teams

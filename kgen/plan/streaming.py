@@ -62,7 +62,7 @@ def _reduction_variants(planning: Planning, nest: Nest, prefix: str) -> Iterator
     held, walked = (Layout(rewritten(nest, rule)) for rule in (in_two_passes, in_one_pass))
     rereads = walked.nest.rereads
     if not rereads:
-        yield from regrouped_variants(Teams(planning, walked, 1, prefix))
+        yield from regrouped_variants(Teams(planning, walked, 1, prefix), vectors=True)
     for width in walked.widths:
         if width == 1:
             yield from staged_variants(Teams(planning, held, 1, prefix))
@@ -72,4 +72,8 @@ def _reduction_variants(planning: Planning, nest: Nest, prefix: str) -> Iterator
             ragged = Teams(planning, held, min(BY_LANE_WIDTH, held.vector_width), prefix, ragged=True)
             yield from resident_variants(ragged)
         teams = Teams(planning, walked, width, prefix)
+        if width == 1 and not rereads:
+            yield from regrouped_variants(teams, vectors=False)
         yield from (split_variant(teams), streamed_variant(teams))
+    if walked.columns.is_narrow():
+        yield split_variant(Teams(planning, walked, 1, f"{prefix}huge_", huge=True))

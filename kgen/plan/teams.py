@@ -29,9 +29,12 @@ class Geometry:
 class Teams:
     """One loop nest at one vector width."""
 
-    def __init__(self, planning: Planning, layout: Layout, width: int, prefix: str, ragged: bool = False) -> None:
+    def __init__(
+        self, planning: Planning, layout: Layout, width: int, prefix: str, ragged: bool = False, huge: bool = False
+    ) -> None:
         self.planning, self.layout, self.width, self.prefix = planning, layout, width, prefix
         self.ragged = ragged  # Rows start anywhere, and vectors are aligned only in the layout's anchors.
+        self.huge = huge  # Columns are found in 64 bits, which is slow but fits any row.
         self.target, self.nest = planning.target, layout.nest
         self.rows, self.count = layout.rows.count, layout.columns.count
         self.step = width if layout.folds_inner else 1  # Columns in a tile.
@@ -90,9 +93,8 @@ class Teams:
         team = f"team_along_y({self.width}, {self.threads}, {most}, everyone={self.nest.rereads})"
         return Geometry(define, ["_teams", "_lanes"], self.threads, team)
 
-    def speller(self, width: int | None = None, is_short: bool = False) -> Speller:
-        """With scalars, columns are found in 64 bits, so that some variant fits any row; unless a row `is_short`."""
-        layout, unit = self.layout, self.step if self.width > 1 or is_short else 0
+    def speller(self, width: int | None = None) -> Speller:
+        layout, unit = self.layout, 0 if self.huge else self.step
         groups, given = [layout.rows, layout.columns], Given(unit, aligned=layout.anchors if self.ragged else None)
         return Speller(Interface(self.planning.signature), groups, layout.inner, width or self.width, given=given)
 
@@ -132,12 +134,12 @@ class Teams:
     def variant(
         self, name: str, launches: list[manifest.Launch], requires: list[str], **fields: Any
     ) -> manifest.Variant:
-        requires = list(dict.fromkeys(self._for_vectors + requires))
+        requires = list(dict.fromkeys(self._requires + requires))
         return manifest.Variant(f"{name}_x{self.width}", launches, requires, **fields)
 
     @cached_property
-    def _for_vectors(self) -> list[str]:
-        if self.width == 1:
+    def _requires(self) -> list[str]:
+        if self.huge:
             return []
         if not self.ragged:
             return self.layout.requires(self.width) + self.layout.columns.is_narrow(self.step)

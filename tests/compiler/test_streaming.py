@@ -50,6 +50,7 @@ def scheduled(spec_file, name, dtype, sizes, target="sm_90a", **addresses):
         ("column_sum", "f32", (2**22, 10), "stacked_x4"),
         ("column_sum", "f32", (2**22 + 1, 10), "split_x1"),
         ("channel_sum", "bf16", (256, 2048, 49), "across_x8"),
+        ("channel_sum", "bf16", (256, 769, 127), "across_x1"),
         ("channel_sum", "f32", (32, 64, 12544), "split_x4"),
         ("channel_scale", "bf16", (256, 2048, 49), "straddling_x8"),
         ("channel_scale", "bf16", (2**16, 1024, 1), "unit_x8"),
@@ -61,7 +62,9 @@ def scheduled(spec_file, name, dtype, sizes, target="sm_90a", **addresses):
         ("glu", "bf16", (2**22 + 1, 4096), "plain_x1"),
         ("glu", "f32", (2**22, 769), "plain_x1"),
         ("channel_sum", "f32", (2**21, 2, 4096), "split_x4"),
-        ("channel_sum", "f32", (2**21 + 1, 2, 4096), "split_x1"),
+        ("channel_sum", "f32", (2**21 + 1, 2, 4096), "across_x1"),
+        ("channel_sum", "f32", (2, 2, 2**30 - 1), "split_x1"),
+        ("channel_sum", "f32", (2, 2, 2**30 + 1), "huge_x1"),
     ],
 )
 def test_a_shape_gets_its_variant(spec_file, name, dtype, sizes, variant):
@@ -73,6 +76,7 @@ def test_a_shape_gets_its_variant(spec_file, name, dtype, sizes, variant):
 
 def test_an_unaligned_view_still_gets_vectors(spec_file):
     assert scheduled(spec_file, "softmax", "bf16", (2**14, 4096), x=2).variants[0].name == "ragged_resident8_x4"
+    assert scheduled(spec_file, "channel_scale", "bf16", (256, 64, 3136), x=2).variants[0].name == "skewed_x4"
 
 
 @pytest.mark.parametrize("target", ["sm_80", "gfx942"])

@@ -4532,135 +4532,296 @@ softmax__part0_x4:
 	.p2align	8
 	.type	softmax__combine0,@function
 softmax__combine0:
-	s_load_dword s18, s[0:1], 0x44
+	s_load_dword s3, s[0:1], 0x44
 	s_load_dwordx4 s[4:7], s[0:1], 0x20
-	v_mov_b32_e32 v3, 0
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
+	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s18, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s8, s3, 16
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
+	s_and_b32 s12, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s8, v0, v[4:5]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s5
 	v_cmp_gt_i64_e64 s[2:3], s[6:7], v[0:1]
+	s_mov_b32 s15, 0
+	v_mov_b32_e32 v25, 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s4
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
+	v_mov_b32_e32 v24, 0xff800000
 	v_mov_b32_e32 v5, 0xff800000
-	v_mov_b32_e32 v13, 0
-	v_mov_b32_e32 v12, 0xff800000
-	s_and_saveexec_b64 s[6:7], s[2:3]
+	s_and_saveexec_b64 s[6:7], vcc
 	s_cbranch_execnz .LBB5_8
 	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB5_13
-.LBB5_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB5_14
-.LBB5_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB5_15
-.LBB5_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB5_16
-.LBB5_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB5_17
-.LBB5_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB5_18
-.LBB5_7:
-	s_cmpk_lt_u32 s6, 0x41
+	s_cmp_lt_u32 s12, 2
 	s_cbranch_scc0 .LBB5_19
-	s_branch .LBB5_27
+.LBB5_2:
+	s_cmp_lt_u32 s12, 3
+	s_cbranch_scc0 .LBB5_20
+.LBB5_3:
+	s_cmp_lt_u32 s12, 5
+	s_cbranch_scc0 .LBB5_21
+.LBB5_4:
+	s_cmp_lt_u32 s12, 9
+	s_cbranch_scc0 .LBB5_22
+.LBB5_5:
+	s_cmp_lt_u32 s12, 17
+	s_cbranch_scc0 .LBB5_23
+.LBB5_6:
+	s_cmp_lt_u32 s12, 33
+	s_cbranch_scc0 .LBB5_24
+.LBB5_7:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc0 .LBB5_25
+	s_branch .LBB5_33
 .LBB5_8:
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
-	v_mov_b32_e32 v13, 0
-	v_mov_b32_e32 v12, 0xff800000
-	v_mov_b32_e32 v5, 0xff800000
-	s_and_saveexec_b64 s[8:9], vcc
-	s_cbranch_execz .LBB5_12
-	s_load_dwordx4 s[20:23], s[0:1], 0x10
-	v_mad_u64_u32 v[8:9], s[12:13], v0, s4, v[2:3]
-	v_mul_lo_u32 v5, v0, s5
-	v_mul_lo_u32 v6, v1, s4
-	v_add3_u32 v9, v6, v9, v5
-	s_and_b32 s10, s18, 0xffff
-	s_mov_b32 s11, 0
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[6:7], v[8:9], 3, s[22:23]
-	v_lshl_add_u64 v[6:7], v[6:7], 0, 4
-	s_lshl_b32 s12, s10, 3
-	s_mov_b32 s13, s11
-	v_lshl_add_u64 v[8:9], v[8:9], 2, s[20:21]
-	s_lshl_b32 s14, s10, 2
-	s_mov_b32 s15, s11
-	s_mov_b64 s[16:17], 0
-	v_mov_b32_e32 v17, 0
-	v_mov_b32_e32 v16, 0xff800000
-	v_mov_b32_e32 v14, 0x7fc00000
-	s_mov_b32 s19, 0x3bbb989e
-	v_mov_b32_e32 v15, 0x4b400001
-	s_mov_b32 s20, 0x3fb8aa3b
+	s_load_dwordx4 s[8:11], s[0:1], 0x10
+	s_lshl_b32 s14, s12, 2
+	s_add_u32 s16, s4, -1
+	s_addc_u32 s17, s5, -1
+	v_mul_lo_u32 v5, v1, s4
+	v_mul_lo_u32 v10, v0, s5
+	v_mad_u64_u32 v[8:9], s[18:19], v0, s4, 0
+	s_mov_b32 s13, s15
+	v_add3_u32 v9, v9, v10, v5
+	s_lshl_b32 s18, s12, 1
+	s_mov_b32 s19, s15
+	s_mul_i32 s20, s12, 3
+	s_mov_b32 s21, s15
+	s_mov_b64 s[22:23], 0
+	v_mov_b32_e32 v25, 0
+	v_mov_b32_e32 v24, 0xff800000
+	v_mov_b32_e32 v26, s17
+	v_mov_b32_e32 v27, s16
+	s_mov_b32 s26, 0x3bbb989e
+	v_mov_b32_e32 v28, 0x4b400001
+	s_mov_b32 s27, 0x3fb8aa3b
+	v_mov_b32_e32 v29, 0x7fc00000
 	v_mov_b32_e32 v5, 0xff800000
 	v_mov_b64_e32 v[10:11], v[2:3]
+	s_branch .LBB5_10
+.LBB5_9:
+	s_or_b64 exec, exec, s[24:25]
+	v_lshl_add_u64 v[10:11], v[10:11], 0, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[10:11], v[6:7]
+	s_or_b64 s[22:23], vcc, s[22:23]
+	s_andn2_b64 exec, exec, s[22:23]
+	s_cbranch_execz .LBB5_18
 .LBB5_10:
-	global_load_dwordx2 v[18:19], v[6:7], off offset:-4
-	global_load_dword v3, v[8:9], off
-	v_lshl_add_u64 v[10:11], v[10:11], 0, s[10:11]
-	v_cmp_le_i64_e32 vcc, s[4:5], v[10:11]
-	s_or_b64 s[16:17], vcc, s[16:17]
-	v_max_f32_e32 v13, v5, v5
-	v_lshl_add_u64 v[6:7], v[6:7], 0, s[12:13]
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[14:15]
-	s_waitcnt vmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v16, v18
+	v_lshl_add_u64 v[22:23], s[12:13], 0, v[10:11]
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[22:23]
+	v_lshl_add_u64 v[18:19], s[18:19], 0, v[10:11]
+	v_lshl_add_u64 v[14:15], s[20:21], 0, v[10:11]
 	s_waitcnt vmcnt(0)
-	v_max_f32_e32 v20, v3, v3
-	v_cndmask_b32_e32 v12, v18, v16, vcc
-	v_cndmask_b32_e32 v21, v16, v18, vcc
-	v_max_f32_e32 v20, v13, v20
-	v_cndmask_b32_e32 v13, v19, v17, vcc
-	v_cndmask_b32_e32 v17, v17, v19, vcc
-	v_cmp_o_f32_e32 vcc, v5, v3
-	v_sub_f32_e32 v3, v21, v12
-	v_fma_f32 v19, v3, s19, 0.5 clamp
-	v_fmamk_f32 v19, v19, 0x437c0000, v15
-	v_cndmask_b32_e32 v5, v14, v20, vcc
-	v_add_f32_e32 v20, 0xcb40007f, v19
-	v_fma_f32 v20, v3, s20, -v20
-	v_fmac_f32_e32 v20, 0x32a57060, v3
-	v_exp_f32_e32 v3, v20
-	v_lshlrev_b32_e32 v19, 23, v19
-	v_cmp_neq_f32_e32 vcc, v16, v18
-	v_mov_b32_e32 v16, v12
-	v_mul_f32_e32 v3, v3, v19
-	v_cndmask_b32_e32 v3, 1.0, v3, vcc
-	v_fmac_f32_e32 v13, v17, v3
-	v_mov_b32_e32 v17, v13
-	s_andn2_b64 exec, exec, s[16:17]
-	s_cbranch_execnz .LBB5_10
-	s_or_b64 exec, exec, s[16:17]
+	v_cndmask_b32_e32 v13, v23, v26, vcc
+	v_cndmask_b32_e32 v12, v22, v27, vcc
+	v_lshl_add_u64 v[12:13], v[12:13], 0, v[8:9]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[16:17], v[12:13], 2, s[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 3, s[10:11]
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[18:19]
+	global_load_dwordx2 v[20:21], v[12:13], off
+	global_load_dword v31, v[16:17], off
+	v_cndmask_b32_e32 v13, v19, v26, vcc
+	v_cndmask_b32_e32 v12, v18, v27, vcc
+	v_lshl_add_u64 v[12:13], v[12:13], 0, v[8:9]
+	v_lshl_add_u64 v[16:17], v[12:13], 2, s[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 3, s[10:11]
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[14:15]
+	global_load_dword v30, v[16:17], off
+	s_nop 0
+	global_load_dwordx2 v[16:17], v[12:13], off
+	v_cndmask_b32_e32 v13, v15, v26, vcc
+	v_cndmask_b32_e32 v12, v14, v27, vcc
+	v_lshl_add_u64 v[12:13], v[12:13], 0, v[8:9]
+	v_lshl_add_u64 v[32:33], v[12:13], 2, s[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 3, s[10:11]
+	global_load_dword v3, v[32:33], off
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[10:11]
+	global_load_dwordx2 v[12:13], v[12:13], off
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execnz .LBB5_14
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[22:23]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execnz .LBB5_15
 .LBB5_12:
-	s_or_b64 exec, exec, s[8:9]
-	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc1 .LBB5_2
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[18:19]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execnz .LBB5_16
 .LBB5_13:
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[14:15]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execz .LBB5_9
+	s_branch .LBB5_17
+.LBB5_14:
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[10:11]
+	s_nop 1
+	v_cndmask_b32_e32 v33, v11, v26, vcc
+	v_cndmask_b32_e32 v32, v10, v27, vcc
+	v_lshl_add_u64 v[32:33], v[32:33], 0, v[8:9]
+	v_lshl_add_u64 v[34:35], v[32:33], 3, s[10:11]
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[8:9]
+	global_load_dword v38, v[32:33], off
+	global_load_dwordx2 v[36:37], v[34:35], off
+	v_max_f32_e32 v32, v5, v5
+	s_waitcnt vmcnt(1)
+	v_max_f32_e32 v33, v38, v38
+	s_waitcnt vmcnt(0)
+	v_cmp_gt_f32_e32 vcc, v24, v36
+	v_max_f32_e32 v32, v32, v33
+	s_nop 0
+	v_cndmask_b32_e32 v34, v36, v24, vcc
+	v_cndmask_b32_e32 v35, v24, v36, vcc
+	v_sub_f32_e32 v35, v35, v34
+	v_cndmask_b32_e32 v33, v37, v25, vcc
+	v_cndmask_b32_e32 v25, v25, v37, vcc
+	v_fma_f32 v37, v35, s26, 0.5 clamp
+	v_fmamk_f32 v37, v37, 0x437c0000, v28
+	v_add_f32_e32 v39, 0xcb40007f, v37
+	v_fma_f32 v39, v35, s27, -v39
+	v_fmac_f32_e32 v39, 0x32a57060, v35
+	v_exp_f32_e32 v35, v39
+	v_cmp_o_f32_e32 vcc, v5, v38
+	s_nop 1
+	v_cndmask_b32_e32 v5, v29, v32, vcc
+	v_lshlrev_b32_e32 v32, 23, v37
+	v_mul_f32_e32 v32, v35, v32
+	v_cmp_neq_f32_e32 vcc, v24, v36
+	s_nop 1
+	v_cndmask_b32_e32 v24, 1.0, v32, vcc
+	v_fmac_f32_e32 v33, v25, v24
+	v_mov_b32_e32 v24, v34
+	v_mov_b32_e32 v25, v33
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[22:23]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execz .LBB5_12
+.LBB5_15:
+	s_waitcnt vmcnt(4)
+	v_max_f32_e32 v22, v31, v31
+	v_max_f32_e32 v23, v5, v5
+	v_max_f32_e32 v22, v23, v22
+	v_cmp_o_f32_e32 vcc, v5, v31
+	s_nop 1
+	v_cndmask_b32_e32 v5, v29, v22, vcc
+	v_cmp_gt_f32_e32 vcc, v24, v20
+	s_nop 1
+	v_cndmask_b32_e32 v22, v20, v24, vcc
+	v_cndmask_b32_e32 v23, v24, v20, vcc
+	v_sub_f32_e32 v23, v23, v22
+	v_fma_f32 v31, v23, s26, 0.5 clamp
+	v_fmamk_f32 v31, v31, 0x437c0000, v28
+	v_add_f32_e32 v32, 0xcb40007f, v31
+	v_fma_f32 v32, v23, s27, -v32
+	v_fmac_f32_e32 v32, 0x32a57060, v23
+	v_exp_f32_e32 v23, v32
+	v_cndmask_b32_e32 v32, v21, v25, vcc
+	v_cndmask_b32_e32 v21, v25, v21, vcc
+	v_lshlrev_b32_e32 v25, 23, v31
+	v_mul_f32_e32 v23, v23, v25
+	v_cmp_neq_f32_e32 vcc, v24, v20
+	v_mov_b32_e32 v24, v22
+	s_nop 0
+	v_cndmask_b32_e32 v20, 1.0, v23, vcc
+	v_fmac_f32_e32 v32, v21, v20
+	v_mov_b32_e32 v25, v32
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[18:19]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execz .LBB5_13
+.LBB5_16:
+	s_waitcnt vmcnt(3)
+	v_max_f32_e32 v18, v30, v30
+	v_max_f32_e32 v19, v5, v5
+	v_max_f32_e32 v18, v19, v18
+	v_cmp_o_f32_e32 vcc, v5, v30
+	s_nop 1
+	v_cndmask_b32_e32 v5, v29, v18, vcc
+	s_waitcnt vmcnt(2)
+	v_cmp_gt_f32_e32 vcc, v24, v16
+	s_nop 1
+	v_cndmask_b32_e32 v18, v16, v24, vcc
+	v_cndmask_b32_e32 v19, v24, v16, vcc
+	v_sub_f32_e32 v19, v19, v18
+	v_fma_f32 v20, v19, s26, 0.5 clamp
+	v_fmamk_f32 v20, v20, 0x437c0000, v28
+	v_add_f32_e32 v21, 0xcb40007f, v20
+	v_fma_f32 v21, v19, s27, -v21
+	v_fmac_f32_e32 v21, 0x32a57060, v19
+	v_exp_f32_e32 v19, v21
+	v_lshlrev_b32_e32 v20, 23, v20
+	v_cndmask_b32_e32 v21, v17, v25, vcc
+	v_cndmask_b32_e32 v17, v25, v17, vcc
+	v_mul_f32_e32 v19, v19, v20
+	v_cmp_neq_f32_e32 vcc, v24, v16
+	v_mov_b32_e32 v24, v18
+	s_nop 0
+	v_cndmask_b32_e32 v16, 1.0, v19, vcc
+	v_fmac_f32_e32 v21, v17, v16
+	v_mov_b32_e32 v25, v21
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[14:15]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execz .LBB5_9
+.LBB5_17:
+	s_waitcnt vmcnt(1)
+	v_max_f32_e32 v14, v3, v3
+	v_max_f32_e32 v15, v5, v5
+	v_max_f32_e32 v14, v15, v14
+	v_cmp_o_f32_e32 vcc, v5, v3
+	s_nop 1
+	v_cndmask_b32_e32 v5, v29, v14, vcc
+	s_waitcnt vmcnt(0)
+	v_cmp_gt_f32_e32 vcc, v24, v12
+	s_nop 1
+	v_cndmask_b32_e32 v3, v12, v24, vcc
+	v_cndmask_b32_e32 v14, v24, v12, vcc
+	v_sub_f32_e32 v14, v14, v3
+	v_fma_f32 v15, v14, s26, 0.5 clamp
+	v_fmamk_f32 v15, v15, 0x437c0000, v28
+	v_add_f32_e32 v16, 0xcb40007f, v15
+	v_fma_f32 v16, v14, s27, -v16
+	v_fmac_f32_e32 v16, 0x32a57060, v14
+	v_exp_f32_e32 v14, v16
+	v_lshlrev_b32_e32 v15, 23, v15
+	v_cndmask_b32_e32 v16, v13, v25, vcc
+	v_cndmask_b32_e32 v13, v25, v13, vcc
+	v_mul_f32_e32 v14, v14, v15
+	v_cmp_neq_f32_e32 vcc, v24, v12
+	v_mov_b32_e32 v24, v3
+	s_nop 0
+	v_cndmask_b32_e32 v12, 1.0, v14, vcc
+	v_fmac_f32_e32 v16, v13, v12
+	v_mov_b32_e32 v25, v16
+	s_branch .LBB5_9
+.LBB5_18:
+	s_or_b64 exec, exec, s[22:23]
+	s_or_b64 exec, exec, s[6:7]
+	s_cmp_lt_u32 s12, 2
+	s_cbranch_scc1 .LBB5_2
+.LBB5_19:
+	s_waitcnt vmcnt(1)
 	v_mov_b32_dpp v3, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_max_f32_e32 v8, v3, v3
 	v_max_f32_e32 v9, v5, v5
-	v_mov_b32_dpp v6, v12 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v6, v24 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_max_f32_e32 v8, v9, v8
 	v_mov_b32_e32 v9, 0x7fc00000
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
 	s_mov_b32 s4, 0x3fb8aa3b
 	v_cndmask_b32_e32 v5, v9, v8, vcc
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
-	v_mov_b32_dpp v7, v13 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_mov_b32_dpp v7, v25 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -4670,33 +4831,34 @@ softmax__combine0:
 	v_fmamk_f32 v8, v8, 0x32a57060, v9
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 3
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 3
 	s_cbranch_scc1 .LBB5_3
-.LBB5_14:
+.LBB5_20:
+	s_waitcnt vmcnt(1)
 	v_mov_b32_dpp v3, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_max_f32_e32 v8, v3, v3
 	v_max_f32_e32 v9, v5, v5
-	v_mov_b32_dpp v6, v12 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v6, v24 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_max_f32_e32 v8, v9, v8
 	v_mov_b32_e32 v9, 0x7fc00000
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
 	s_mov_b32 s4, 0x3fb8aa3b
 	v_cndmask_b32_e32 v5, v9, v8, vcc
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
-	v_mov_b32_dpp v7, v13 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_mov_b32_dpp v7, v25 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -4706,20 +4868,21 @@ softmax__combine0:
 	v_fmamk_f32 v8, v8, 0x32a57060, v9
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 5
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 5
 	s_cbranch_scc1 .LBB5_4
-.LBB5_15:
+.LBB5_21:
+	s_waitcnt vmcnt(1)
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v6, v24 offset:swizzle(SWAP,4)
 	v_max_f32_e32 v8, v5, v5
 	v_mov_b32_e32 v9, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -4728,14 +4891,14 @@ softmax__combine0:
 	v_max_f32_e32 v8, v8, v10
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
-	ds_swizzle_b32 v7, v13 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v7, v25 offset:swizzle(SWAP,4)
 	v_cndmask_b32_e32 v5, v9, v8, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -4746,20 +4909,21 @@ softmax__combine0:
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 9
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 9
 	s_cbranch_scc1 .LBB5_5
-.LBB5_16:
+.LBB5_22:
+	s_waitcnt vmcnt(1)
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v6, v24 offset:swizzle(SWAP,8)
 	v_max_f32_e32 v8, v5, v5
 	v_mov_b32_e32 v9, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -4768,14 +4932,14 @@ softmax__combine0:
 	v_max_f32_e32 v8, v8, v10
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
-	ds_swizzle_b32 v7, v13 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v7, v25 offset:swizzle(SWAP,8)
 	v_cndmask_b32_e32 v5, v9, v8, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -4786,20 +4950,21 @@ softmax__combine0:
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 17
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 17
 	s_cbranch_scc1 .LBB5_6
-.LBB5_17:
+.LBB5_23:
+	s_waitcnt vmcnt(1)
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v24 offset:swizzle(SWAP,16)
 	v_max_f32_e32 v8, v5, v5
 	v_mov_b32_e32 v9, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -4808,14 +4973,14 @@ softmax__combine0:
 	v_max_f32_e32 v8, v8, v10
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
-	ds_swizzle_b32 v7, v13 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v7, v25 offset:swizzle(SWAP,16)
 	v_cndmask_b32_e32 v5, v9, v8, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -4826,24 +4991,25 @@ softmax__combine0:
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 33
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 33
 	s_cbranch_scc1 .LBB5_7
-.LBB5_18:
+.LBB5_24:
+	s_waitcnt vmcnt(1)
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
 	ds_bpermute_b32 v6, v3, v5
-	ds_bpermute_b32 v9, v3, v12
+	ds_bpermute_b32 v9, v3, v24
 	v_max_f32_e32 v7, v5, v5
 	v_mov_b32_e32 v8, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -4852,14 +5018,14 @@ softmax__combine0:
 	v_max_f32_e32 v7, v7, v10
 	v_cmp_o_f32_e32 vcc, v5, v6
 	v_mov_b32_e32 v10, 0x4b400001
-	ds_bpermute_b32 v3, v3, v13
+	ds_bpermute_b32 v3, v3, v25
 	v_cndmask_b32_e32 v5, v8, v7, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v9
+	v_cmp_gt_f32_e32 vcc, v24, v9
 	v_mov_b32_e32 v8, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v6, v9, v12, vcc
-	v_cndmask_b32_e32 v7, v12, v9, vcc
+	v_cndmask_b32_e32 v6, v9, v24, vcc
+	v_cndmask_b32_e32 v7, v24, v9, vcc
 	v_sub_f32_e32 v7, v7, v6
 	v_fmamk_f32 v8, v7, 0x3bbb989e, v8
 	v_max_f32_e64 v8, v8, v8 clamp
@@ -4870,46 +5036,47 @@ softmax__combine0:
 	v_exp_f32_e32 v7, v7
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v8, v3, v13, vcc
-	v_cndmask_b32_e32 v3, v13, v3, vcc
+	v_cndmask_b32_e32 v8, v3, v25, vcc
+	v_cndmask_b32_e32 v3, v25, v3, vcc
 	v_mul_f32_e32 v7, v7, v10
-	v_cmp_neq_f32_e32 vcc, v12, v9
-	v_mov_b32_e32 v12, v6
+	v_cmp_neq_f32_e32 vcc, v24, v9
+	v_mov_b32_e32 v24, v6
 	s_nop 0
 	v_cndmask_b32_e32 v7, 1.0, v7, vcc
 	v_fmac_f32_e32 v8, v3, v7
-	v_mov_b32_e32 v13, v8
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB5_27
-.LBB5_19:
+	v_mov_b32_e32 v25, v8
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc1 .LBB5_33
+.LBB5_25:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s12, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	s_waitcnt vmcnt(1)
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
-	s_cbranch_execz .LBB5_21
+	s_cbranch_execz .LBB5_27
 	v_lshrrev_b32_e32 v4, 6, v2
 	v_add_lshl_u32 v4, v3, v4, 2
-	ds_write2_b32 v4, v5, v12 offset1:16
-	ds_write_b32 v4, v13 offset:128
-.LBB5_21:
+	ds_write2_b32 v4, v5, v24 offset1:16
+	ds_write_b32 v4, v25 offset:128
+.LBB5_27:
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s12, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v6, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v6
+	v_cmp_gt_u32_e64 s[4:5], s6, v6
 	v_mov_b32_e32 v4, 0xff800000
 	v_mov_b32_e32 v7, 0
 	v_mov_b32_e32 v5, 0xff800000
 	s_waitcnt lgkmcnt(0)
 	s_barrier
 	s_and_saveexec_b64 s[6:7], s[4:5]
-	s_cbranch_execz .LBB5_23
+	s_cbranch_execz .LBB5_29
 	v_add_lshl_u32 v3, v3, v6, 2
 	ds_read2_b32 v[4:5], v3 offset1:16
 	ds_read_b32 v7, v3 offset:128
-.LBB5_23:
+.LBB5_29:
 	s_or_b64 exec, exec, s[6:7]
 	s_waitcnt lgkmcnt(1)
 	v_mov_b32_dpp v3, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
@@ -4928,6 +5095,7 @@ softmax__combine0:
 	v_cndmask_b32_e64 v10, v8, v5, s[4:5]
 	v_cndmask_b32_e64 v3, v5, v8, s[4:5]
 	v_sub_f32_e32 v11, v3, v10
+	s_waitcnt vmcnt(0)
 	v_fma_f32 v12, v11, s6, 0.5 clamp
 	v_mov_b32_e32 v3, 0x4b400001
 	v_fmamk_f32 v12, v12, 0x437c0000, v3
@@ -4963,7 +5131,7 @@ softmax__combine0:
 	v_fmac_f32_e32 v12, 0x32a57060, v5
 	v_exp_f32_e32 v5, v12
 	v_lshlrev_b32_e32 v11, 23, v11
-	v_cndmask_b32_e64 v14, v8, v13, s[4:5]
+	v_cndmask_b32_e64 v12, v8, v13, s[4:5]
 	v_cndmask_b32_e64 v8, v13, v8, s[4:5]
 	v_mul_f32_e32 v5, v5, v11
 	ds_swizzle_b32 v11, v4 offset:swizzle(SWAP,4)
@@ -4971,20 +5139,20 @@ softmax__combine0:
 	ds_swizzle_b32 v7, v9 offset:swizzle(SWAP,4)
 	s_nop 0
 	v_cndmask_b32_e64 v5, 1.0, v5, s[4:5]
-	v_fmac_f32_e32 v14, v8, v5
+	v_fmac_f32_e32 v12, v8, v5
 	s_waitcnt lgkmcnt(1)
 	v_max_f32_e32 v5, v11, v11
 	v_max_f32_e32 v5, v4, v5
 	v_cmp_o_f32_e64 s[4:5], v4, v11
-	ds_swizzle_b32 v8, v14 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v8, v12 offset:swizzle(SWAP,4)
 	s_nop 0
 	v_cndmask_b32_e64 v5, v6, v5, s[4:5]
 	s_waitcnt lgkmcnt(1)
 	v_cmp_gt_f32_e64 s[4:5], v9, v7
 	s_nop 1
-	v_cndmask_b32_e64 v12, v7, v9, s[4:5]
+	v_cndmask_b32_e64 v24, v7, v9, s[4:5]
 	v_cndmask_b32_e64 v4, v9, v7, s[4:5]
-	v_sub_f32_e32 v4, v4, v12
+	v_sub_f32_e32 v4, v4, v24
 	v_fma_f32 v10, v4, s6, 0.5 clamp
 	v_fmamk_f32 v10, v10, 0x437c0000, v3
 	v_add_f32_e32 v11, 0xcb40007f, v10
@@ -4993,28 +5161,28 @@ softmax__combine0:
 	v_exp_f32_e32 v4, v11
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e64 v13, v8, v14, s[4:5]
-	v_cndmask_b32_e64 v8, v14, v8, s[4:5]
+	v_cndmask_b32_e64 v25, v8, v12, s[4:5]
+	v_cndmask_b32_e64 v8, v12, v8, s[4:5]
 	v_mul_f32_e32 v4, v4, v10
 	v_cmp_neq_f32_e64 s[4:5], v9, v7
 	v_cndmask_b32_e64 v7, 0, 1, vcc
 	s_andn2_b64 vcc, exec, vcc
 	v_cndmask_b32_e64 v4, 1.0, v4, s[4:5]
 	v_cmp_ne_u32_e64 s[4:5], 1, v7
-	v_fmac_f32_e32 v13, v8, v4
-	s_cbranch_vccz .LBB5_30
+	v_fmac_f32_e32 v25, v8, v4
+	s_cbranch_vccz .LBB5_36
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB5_31
-.LBB5_25:
+	s_cbranch_vccz .LBB5_37
+.LBB5_31:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB5_27
-.LBB5_26:
+	s_cbranch_vccnz .LBB5_33
+.LBB5_32:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
 	ds_bpermute_b32 v4, v3, v5
-	ds_bpermute_b32 v8, v3, v12
+	ds_bpermute_b32 v8, v3, v24
 	v_max_f32_e32 v6, v5, v5
 	v_mov_b32_e32 v7, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -5023,14 +5191,14 @@ softmax__combine0:
 	v_max_f32_e32 v6, v6, v9
 	v_cmp_o_f32_e32 vcc, v5, v4
 	v_mov_b32_e32 v9, 0x4b400001
-	ds_bpermute_b32 v3, v3, v13
+	ds_bpermute_b32 v3, v3, v25
 	v_cndmask_b32_e32 v5, v7, v6, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v8
+	v_cmp_gt_f32_e32 vcc, v24, v8
 	v_mov_b32_e32 v7, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v4, v8, v12, vcc
-	v_cndmask_b32_e32 v6, v12, v8, vcc
+	v_cndmask_b32_e32 v4, v8, v24, vcc
+	v_cndmask_b32_e32 v6, v24, v8, vcc
 	v_sub_f32_e32 v6, v6, v4
 	v_fmamk_f32 v7, v6, 0x3bbb989e, v7
 	v_max_f32_e64 v7, v7, v7 clamp
@@ -5041,40 +5209,40 @@ softmax__combine0:
 	v_exp_f32_e32 v6, v6
 	v_lshlrev_b32_e32 v9, 23, v9
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v7, v3, v13, vcc
-	v_cndmask_b32_e32 v3, v13, v3, vcc
+	v_cndmask_b32_e32 v7, v3, v25, vcc
+	v_cndmask_b32_e32 v3, v25, v3, vcc
 	v_mul_f32_e32 v6, v6, v9
-	v_cmp_neq_f32_e32 vcc, v12, v8
-	v_mov_b32_e32 v12, v4
+	v_cmp_neq_f32_e32 vcc, v24, v8
+	v_mov_b32_e32 v24, v4
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v6, vcc
 	v_fmac_f32_e32 v7, v3, v6
-	v_mov_b32_e32 v13, v7
-.LBB5_27:
+	v_mov_b32_e32 v25, v7
+.LBB5_33:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB5_29
+	s_cbranch_execz .LBB5_35
 	s_load_dwordx4 s[0:3], s[0:1], 0x0
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
 	s_mov_b32 s4, 0xff800000
-	v_cmp_eq_f32_e32 vcc, 0, v13
+	v_cmp_eq_f32_e32 vcc, 0, v25
 	v_mov_b32_e32 v4, 0x7fc00000
-	s_waitcnt lgkmcnt(0)
+	s_waitcnt vmcnt(1) lgkmcnt(0)
 	v_lshl_add_u64 v[2:3], s[2:3], 0, v[0:1]
 	v_lshl_add_u64 v[0:1], s[0:1], 0, v[0:1]
-	v_cmp_lg_f32_e64 s[0:1], s4, v12
+	v_cmp_lg_f32_e64 s[0:1], s4, v24
 	s_and_b64 vcc, s[0:1], vcc
-	v_cndmask_b32_e32 v4, v13, v4, vcc
+	v_cndmask_b32_e32 v4, v25, v4, vcc
 	global_store_dword v[0:1], v5, off
 	global_store_dword v[2:3], v4, off
-.LBB5_29:
+.LBB5_35:
 	s_endpgm
-.LBB5_30:
+.LBB5_36:
 	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v7, v12 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v7, v24 offset:swizzle(SWAP,8)
 	v_max_f32_e32 v9, v5, v5
-	ds_swizzle_b32 v8, v13 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v8, v25 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(2)
 	v_max_f32_e32 v10, v4, v4
 	v_max_f32_e32 v9, v9, v10
@@ -5082,10 +5250,10 @@ softmax__combine0:
 	s_nop 1
 	v_cndmask_b32_e32 v5, v6, v9, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v7
+	v_cmp_gt_f32_e32 vcc, v24, v7
 	s_nop 1
-	v_cndmask_b32_e32 v4, v7, v12, vcc
-	v_cndmask_b32_e32 v6, v12, v7, vcc
+	v_cndmask_b32_e32 v4, v7, v24, vcc
+	v_cndmask_b32_e32 v6, v24, v7, vcc
 	v_sub_f32_e32 v6, v6, v4
 	v_fma_f32 v9, v6, s6, 0.5 clamp
 	v_fmac_f32_e32 v3, 0x437c0000, v9
@@ -5095,20 +5263,20 @@ softmax__combine0:
 	v_exp_f32_e32 v6, v9
 	v_lshlrev_b32_e32 v3, 23, v3
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v9, v8, v13, vcc
-	v_cndmask_b32_e32 v8, v13, v8, vcc
+	v_cndmask_b32_e32 v9, v8, v25, vcc
+	v_cndmask_b32_e32 v8, v25, v8, vcc
 	v_mul_f32_e32 v3, v6, v3
-	v_cmp_neq_f32_e32 vcc, v12, v7
-	v_mov_b32_e32 v12, v4
+	v_cmp_neq_f32_e32 vcc, v24, v7
+	v_mov_b32_e32 v24, v4
 	s_nop 0
 	v_cndmask_b32_e32 v3, 1.0, v3, vcc
 	v_fmac_f32_e32 v9, v8, v3
-	v_mov_b32_e32 v13, v9
+	v_mov_b32_e32 v25, v9
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB5_25
-.LBB5_31:
+	s_cbranch_vccnz .LBB5_31
+.LBB5_37:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v4, v12 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v24 offset:swizzle(SWAP,16)
 	v_max_f32_e32 v7, v5, v5
 	v_mov_b32_e32 v8, 0x7fc00000
 	s_mov_b32 s6, 0x3fb8aa3b
@@ -5117,14 +5285,14 @@ softmax__combine0:
 	v_max_f32_e32 v7, v7, v9
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v9, 0x4b400001
-	ds_swizzle_b32 v6, v13 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v25 offset:swizzle(SWAP,16)
 	v_cndmask_b32_e32 v5, v8, v7, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v4
+	v_cmp_gt_f32_e32 vcc, v24, v4
 	v_mov_b32_e32 v8, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v3, v4, v12, vcc
-	v_cndmask_b32_e32 v7, v12, v4, vcc
+	v_cndmask_b32_e32 v3, v4, v24, vcc
+	v_cndmask_b32_e32 v7, v24, v4, vcc
 	v_sub_f32_e32 v7, v7, v3
 	v_fmamk_f32 v8, v7, 0x3bbb989e, v8
 	v_max_f32_e64 v8, v8, v8 clamp
@@ -5135,18 +5303,18 @@ softmax__combine0:
 	v_exp_f32_e32 v7, v7
 	v_lshlrev_b32_e32 v9, 23, v9
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v8, v6, v13, vcc
-	v_cndmask_b32_e32 v6, v13, v6, vcc
+	v_cndmask_b32_e32 v8, v6, v25, vcc
+	v_cndmask_b32_e32 v6, v25, v6, vcc
 	v_mul_f32_e32 v7, v7, v9
-	v_cmp_neq_f32_e32 vcc, v12, v4
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v4
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v4, 1.0, v7, vcc
 	v_fmac_f32_e32 v8, v6, v4
-	v_mov_b32_e32 v13, v8
+	v_mov_b32_e32 v25, v8
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB5_26
-	s_branch .LBB5_27
+	s_cbranch_vccz .LBB5_32
+	s_branch .LBB5_33
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel softmax__combine0
@@ -5168,9 +5336,9 @@ softmax__combine0:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 22
-		.amdhsa_next_free_sgpr 24
-		.amdhsa_accum_offset 24
+		.amdhsa_next_free_vgpr 40
+		.amdhsa_next_free_sgpr 28
+		.amdhsa_accum_offset 40
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -5193,9 +5361,9 @@ softmax__combine0:
 .Lfunc_end5:
 	.size	softmax__combine0, .Lfunc_end5-softmax__combine0
 
-	.set softmax__combine0.num_vgpr, 22
+	.set softmax__combine0.num_vgpr, 40
 	.set softmax__combine0.num_agpr, 0
-	.set softmax__combine0.numbered_sgpr, 24
+	.set softmax__combine0.numbered_sgpr, 28
 	.set softmax__combine0.num_named_barrier, 0
 	.set softmax__combine0.private_seg_size, 0
 	.set softmax__combine0.uses_vcc, 1
@@ -16740,141 +16908,220 @@ bias_derivative__stacked_x4:
 	.p2align	8
 	.type	bias_derivative__stacked_combine,@function
 bias_derivative__stacked_combine:
-	s_load_dword s18, s[0:1], 0x34
+	s_load_dword s3, s[0:1], 0x34
 	s_load_dwordx4 s[8:11], s[0:1], 0x10
-	s_load_dwordx2 s[14:15], s[0:1], 0x20
-	v_mov_b32_e32 v3, 0
+	s_load_dwordx2 s[4:5], s[0:1], 0x20
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s18, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s6, s3, 16
+	v_mov_b32_e32 v5, 0
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
-	v_cmp_gt_i64_e64 s[2:3], s[14:15], v[0:1]
+	s_and_b32 s12, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s6, v0, v[4:5]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s11
+	v_cmp_gt_i64_e64 s[2:3], s[4:5], v[0:1]
+	s_mov_b32 s15, 0
+	s_nop 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s10
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_and_saveexec_b64 s[16:17], vcc
 	s_cbranch_execnz .LBB25_8
-	s_or_b64 exec, exec, s[4:5]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB25_13
-.LBB25_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB25_14
-.LBB25_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB25_15
-.LBB25_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB25_16
-.LBB25_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB25_17
-.LBB25_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB25_18
-.LBB25_7:
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc0 .LBB25_19
-	s_branch .LBB25_27
-.LBB25_8:
-	v_cmp_gt_i64_e32 vcc, s[10:11], v[2:3]
-	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[6:7], vcc
-	s_cbranch_execz .LBB25_12
-	s_load_dwordx2 s[16:17], s[0:1], 0x8
-	v_lshl_add_u64 v[10:11], v[0:1], 0, s[14:15]
-	v_lshl_add_u64 v[12:13], v[10:11], 0, s[14:15]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[14:15]
-	v_mul_lo_u32 v5, s11, v0
-	v_mul_lo_u32 v8, s10, v1
-	v_mad_u64_u32 v[6:7], s[14:15], s10, v0, 0
-	v_add3_u32 v7, v7, v8, v5
-	v_lshlrev_b32_e32 v8, 2, v2
-	v_mov_b32_e32 v9, v3
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[8:9], s[16:17], 0, v[8:9]
-	v_mul_lo_u32 v5, s11, v10
-	v_mul_lo_u32 v16, s10, v11
-	v_mad_u64_u32 v[10:11], s[16:17], s10, v10, 0
-	v_add3_u32 v11, v11, v16, v5
-	v_mul_lo_u32 v5, s11, v12
-	v_mul_lo_u32 v16, s10, v13
-	v_mad_u64_u32 v[12:13], s[16:17], s10, v12, 0
-	v_add3_u32 v13, v13, v16, v5
-	v_mul_lo_u32 v5, s11, v14
-	v_mul_lo_u32 v16, s10, v15
-	v_mad_u64_u32 v[14:15], s[16:17], s10, v14, 0
-	s_and_b32 s12, s18, 0xffff
-	s_mov_b32 s13, 0
-	v_add3_u32 v15, v15, v16, v5
-	v_lshlrev_b64 v[6:7], 2, v[6:7]
-	s_lshl_b32 s14, s12, 2
-	s_mov_b32 s15, s13
-	v_lshlrev_b64 v[10:11], 2, v[10:11]
-	v_lshlrev_b64 v[12:13], 2, v[12:13]
-	v_lshlrev_b64 v[14:15], 2, v[14:15]
-	s_mov_b64 s[16:17], 0
-	v_mov_b32_e32 v5, 0
-	v_mov_b64_e32 v[16:17], v[2:3]
-.LBB25_10:
-	v_lshl_add_u64 v[18:19], v[8:9], 0, v[6:7]
-	v_lshl_add_u64 v[20:21], v[8:9], 0, v[10:11]
-	v_lshl_add_u64 v[22:23], v[8:9], 0, v[12:13]
-	v_lshl_add_u64 v[24:25], v[8:9], 0, v[14:15]
-	global_load_dword v3, v[18:19], off
-	global_load_dword v26, v[20:21], off
-	global_load_dword v27, v[22:23], off
-	global_load_dword v28, v[24:25], off
-	v_lshl_add_u64 v[16:17], v[16:17], 0, s[12:13]
-	v_cmp_le_i64_e32 vcc, s[10:11], v[16:17]
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[14:15]
-	s_or_b64 s[16:17], vcc, s[16:17]
-	s_waitcnt vmcnt(3)
-	v_add_f32_e32 v3, v5, v3
-	s_waitcnt vmcnt(2)
-	v_add_f32_e32 v3, v3, v26
-	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v3, v3, v27
-	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v5, v3, v28
-	s_andn2_b64 exec, exec, s[16:17]
-	s_cbranch_execnz .LBB25_10
 	s_or_b64 exec, exec, s[16:17]
-.LBB25_12:
-	s_or_b64 exec, exec, s[6:7]
-	s_or_b64 exec, exec, s[4:5]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
+	s_cmp_lt_u32 s12, 2
+	s_cbranch_scc0 .LBB25_11
+.LBB25_2:
+	s_cmp_lt_u32 s12, 3
+	s_cbranch_scc0 .LBB25_12
+.LBB25_3:
+	s_cmp_lt_u32 s12, 5
+	s_cbranch_scc0 .LBB25_13
+.LBB25_4:
+	s_cmp_lt_u32 s12, 9
+	s_cbranch_scc0 .LBB25_14
+.LBB25_5:
+	s_cmp_lt_u32 s12, 17
+	s_cbranch_scc0 .LBB25_15
+.LBB25_6:
+	s_cmp_lt_u32 s12, 33
+	s_cbranch_scc0 .LBB25_16
+.LBB25_7:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc0 .LBB25_17
+	s_branch .LBB25_25
+.LBB25_8:
+	v_mul_lo_u32 v5, v1, s10
+	v_mul_lo_u32 v10, v0, s11
+	v_mad_u64_u32 v[8:9], s[20:21], v0, s10, 0
+	v_lshl_add_u64 v[12:13], v[0:1], 0, s[4:5]
+	s_load_dwordx2 s[6:7], s[0:1], 0x8
+	v_add3_u32 v9, v9, v10, v5
+	v_mul_lo_u32 v5, v13, s10
+	v_mul_lo_u32 v14, v12, s11
+	v_mad_u64_u32 v[10:11], s[20:21], v12, s10, 0
+	v_add3_u32 v11, v11, v14, v5
+	v_lshl_add_u64 v[14:15], v[12:13], 0, s[4:5]
+	s_lshl_b32 s14, s12, 2
+	v_mul_lo_u32 v5, v15, s10
+	v_mul_lo_u32 v16, v14, s11
+	v_mad_u64_u32 v[12:13], s[20:21], v14, s10, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[4:5]
+	s_add_u32 s18, s10, -1
+	v_add3_u32 v13, v13, v16, v5
+	v_mul_lo_u32 v5, v15, s10
+	v_mul_lo_u32 v16, v14, s11
+	v_mad_u64_u32 v[14:15], s[4:5], v14, s10, 0
+	s_addc_u32 s19, s11, -1
+	v_add3_u32 v15, v15, v16, v5
+	s_mov_b32 s13, s15
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[8:9], v[8:9], 2, s[6:7]
+	v_lshl_add_u64 v[10:11], v[10:11], 2, s[6:7]
+	v_lshl_add_u64 v[12:13], v[12:13], 2, s[6:7]
+	v_lshl_add_u64 v[14:15], v[14:15], 2, s[6:7]
+	s_lshl_b32 s20, s12, 1
+	s_mov_b32 s21, s15
+	s_mul_i32 s22, s12, 3
+	s_mov_b32 s23, s15
+	s_mov_b64 s[24:25], 0
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v24, s19
+	v_mov_b32_e32 v25, s18
+	v_mov_b64_e32 v[16:17], v[2:3]
+.LBB25_9:
+	v_cmp_lt_i64_e32 vcc, s[18:19], v[16:17]
+	v_lshl_add_u64 v[22:23], s[12:13], 0, v[16:17]
+	v_lshl_add_u64 v[20:21], s[20:21], 0, v[16:17]
+	v_cndmask_b32_e32 v27, v17, v24, vcc
+	v_cndmask_b32_e32 v26, v16, v25, vcc
+	v_lshlrev_b64 v[26:27], 2, v[26:27]
+	v_lshl_add_u64 v[34:35], v[8:9], 0, v[26:27]
+	v_lshl_add_u64 v[36:37], v[10:11], 0, v[26:27]
+	v_lshl_add_u64 v[38:39], v[12:13], 0, v[26:27]
+	v_lshl_add_u64 v[26:27], v[14:15], 0, v[26:27]
+	global_load_dword v3, v[34:35], off
+	global_load_dword v50, v[36:37], off
+	global_load_dword v51, v[38:39], off
+	global_load_dword v52, v[26:27], off
+	v_lshl_add_u64 v[18:19], s[22:23], 0, v[16:17]
+	v_cmp_lt_i64_e32 vcc, s[18:19], v[22:23]
+	v_cmp_lt_i64_e64 s[4:5], s[18:19], v[20:21]
+	v_cmp_lt_i64_e64 s[6:7], s[18:19], v[18:19]
+	v_cndmask_b32_e32 v29, v23, v24, vcc
+	v_cndmask_b32_e32 v28, v22, v25, vcc
+	v_cndmask_b32_e64 v31, v21, v24, s[4:5]
+	v_cndmask_b32_e64 v33, v19, v24, s[6:7]
+	v_cndmask_b32_e64 v30, v20, v25, s[4:5]
+	v_cndmask_b32_e64 v32, v18, v25, s[6:7]
+	v_lshlrev_b64 v[28:29], 2, v[28:29]
+	v_lshlrev_b64 v[30:31], 2, v[30:31]
+	v_lshlrev_b64 v[32:33], 2, v[32:33]
+	v_lshl_add_u64 v[26:27], v[8:9], 0, v[28:29]
+	v_lshl_add_u64 v[34:35], v[10:11], 0, v[28:29]
+	v_lshl_add_u64 v[36:37], v[12:13], 0, v[28:29]
+	v_lshl_add_u64 v[28:29], v[14:15], 0, v[28:29]
+	v_lshl_add_u64 v[38:39], v[8:9], 0, v[30:31]
+	v_lshl_add_u64 v[40:41], v[10:11], 0, v[30:31]
+	v_lshl_add_u64 v[42:43], v[12:13], 0, v[30:31]
+	v_lshl_add_u64 v[30:31], v[14:15], 0, v[30:31]
+	v_lshl_add_u64 v[44:45], v[8:9], 0, v[32:33]
+	v_lshl_add_u64 v[46:47], v[10:11], 0, v[32:33]
+	v_lshl_add_u64 v[48:49], v[12:13], 0, v[32:33]
+	v_lshl_add_u64 v[32:33], v[14:15], 0, v[32:33]
+	global_load_dword v53, v[26:27], off
+	global_load_dword v54, v[34:35], off
+	global_load_dword v55, v[36:37], off
+	global_load_dword v56, v[28:29], off
+	global_load_dword v57, v[38:39], off
+	global_load_dword v58, v[40:41], off
+	global_load_dword v59, v[42:43], off
+	global_load_dword v60, v[30:31], off
+	global_load_dword v61, v[44:45], off
+	global_load_dword v62, v[46:47], off
+	global_load_dword v63, v[48:49], off
+	global_load_dword v28, v[32:33], off
+	v_lshl_add_u64 v[26:27], v[16:17], 0, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[26:27], v[6:7]
+	s_or_b64 s[24:25], vcc, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[16:17]
+	v_mov_b64_e32 v[16:17], v[26:27]
+	s_waitcnt vmcnt(15)
+	v_add_f32_e32 v3, v5, v3
+	s_waitcnt vmcnt(14)
+	v_add_f32_e32 v3, v3, v50
+	s_waitcnt vmcnt(13)
+	v_add_f32_e32 v3, v3, v51
+	s_waitcnt vmcnt(12)
+	v_add_f32_e32 v3, v3, v52
+	v_cndmask_b32_e32 v3, v5, v3, vcc
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[22:23]
+	s_waitcnt vmcnt(11)
+	v_add_f32_e32 v5, v53, v3
+	s_waitcnt vmcnt(10)
+	v_add_f32_e32 v5, v54, v5
+	s_waitcnt vmcnt(9)
+	v_add_f32_e32 v5, v55, v5
+	s_waitcnt vmcnt(8)
+	v_add_f32_e32 v5, v56, v5
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(7)
+	v_add_f32_e32 v5, v57, v3
+	s_waitcnt vmcnt(6)
+	v_add_f32_e32 v5, v58, v5
+	s_waitcnt vmcnt(5)
+	v_add_f32_e32 v5, v59, v5
+	s_waitcnt vmcnt(4)
+	v_add_f32_e32 v5, v60, v5
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[20:21]
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v5, v61, v3
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v5, v62, v5
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v5, v63, v5
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[18:19]
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v5, v28, v5
+	v_cndmask_b32_e32 v5, v3, v5, vcc
+	s_andn2_b64 exec, exec, s[24:25]
+	s_cbranch_execnz .LBB25_9
+	s_or_b64 exec, exec, s[24:25]
+	s_or_b64 exec, exec, s[16:17]
+	s_cmp_lt_u32 s12, 2
 	s_cbranch_scc1 .LBB25_2
-.LBB25_13:
+.LBB25_11:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 3
+	s_cmp_lt_u32 s12, 3
 	s_cbranch_scc1 .LBB25_3
-.LBB25_14:
+.LBB25_12:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 5
+	s_cmp_lt_u32 s12, 5
 	s_cbranch_scc1 .LBB25_4
-.LBB25_15:
+.LBB25_13:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 9
+	s_cmp_lt_u32 s12, 9
 	s_cbranch_scc1 .LBB25_5
-.LBB25_16:
+.LBB25_14:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 17
+	s_cmp_lt_u32 s12, 17
 	s_cbranch_scc1 .LBB25_6
-.LBB25_17:
+.LBB25_15:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 33
+	s_cmp_lt_u32 s12, 33
 	s_cbranch_scc1 .LBB25_7
-.LBB25_18:
+.LBB25_16:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -16882,23 +17129,23 @@ bias_derivative__stacked_combine:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB25_27
-.LBB25_19:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc1 .LBB25_25
+.LBB25_17:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s12, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 4, v2
 	v_lshl_add_u32 v4, v3, 2, v4
 	ds_write_b32 v4, v5
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s12, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v5, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v5
+	v_cmp_gt_u32_e64 s[4:5], s6, v5
 	v_mov_b32_e32 v4, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
@@ -16916,13 +17163,13 @@ bias_derivative__stacked_combine:
 	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v3, v4
-	s_cbranch_vccz .LBB25_30
+	s_cbranch_vccz .LBB25_28
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB25_31
-.LBB25_25:
+	s_cbranch_vccz .LBB25_29
+.LBB25_23:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB25_27
-.LBB25_26:
+	s_cbranch_vccnz .LBB25_25
+.LBB25_24:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -16930,11 +17177,11 @@ bias_derivative__stacked_combine:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-.LBB25_27:
+.LBB25_25:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB25_29
+	s_cbranch_execz .LBB25_27
 	s_xor_b32 s3, s8, s9
 	s_flbit_i32 s2, s9
 	s_ashr_i32 s3, s3, 31
@@ -16959,21 +17206,21 @@ bias_derivative__stacked_combine:
 	s_nop 1
 	v_cndmask_b32_e32 v2, v4, v2, vcc
 	global_store_dword v[0:1], v2, off
-.LBB25_29:
+.LBB25_27:
 	s_endpgm
-.LBB25_30:
+.LBB25_28:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB25_25
-.LBB25_31:
+	s_cbranch_vccnz .LBB25_23
+.LBB25_29:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB25_26
-	s_branch .LBB25_27
+	s_cbranch_vccz .LBB25_24
+	s_branch .LBB25_25
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel bias_derivative__stacked_combine
@@ -16995,9 +17242,9 @@ bias_derivative__stacked_combine:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 29
-		.amdhsa_next_free_sgpr 19
-		.amdhsa_accum_offset 32
+		.amdhsa_next_free_vgpr 64
+		.amdhsa_next_free_sgpr 26
+		.amdhsa_accum_offset 64
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -17020,9 +17267,9 @@ bias_derivative__stacked_combine:
 .Lfunc_end25:
 	.size	bias_derivative__stacked_combine, .Lfunc_end25-bias_derivative__stacked_combine
 
-	.set bias_derivative__stacked_combine.num_vgpr, 29
+	.set bias_derivative__stacked_combine.num_vgpr, 64
 	.set bias_derivative__stacked_combine.num_agpr, 0
-	.set bias_derivative__stacked_combine.numbered_sgpr, 19
+	.set bias_derivative__stacked_combine.numbered_sgpr, 26
 	.set bias_derivative__stacked_combine.num_named_barrier, 0
 	.set bias_derivative__stacked_combine.private_seg_size, 0
 	.set bias_derivative__stacked_combine.uses_vcc, 1
@@ -17494,110 +17741,151 @@ bias_derivative__part0_x4:
 	.p2align	8
 	.type	bias_derivative__combine0,@function
 bias_derivative__combine0:
-	s_load_dword s18, s[0:1], 0x34
+	s_load_dword s3, s[0:1], 0x34
 	s_load_dwordx4 s[8:11], s[0:1], 0x10
 	s_load_dwordx2 s[4:5], s[0:1], 0x20
-	v_mov_b32_e32 v3, 0
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s18, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s6, s3, 16
+	v_mov_b32_e32 v5, 0
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
+	s_and_b32 s12, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s6, v0, v[4:5]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s11
 	v_cmp_gt_i64_e64 s[2:3], s[4:5], v[0:1]
+	s_mov_b32 s15, 0
+	s_nop 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s10
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_and_saveexec_b64 s[16:17], vcc
 	s_cbranch_execnz .LBB27_8
-	s_or_b64 exec, exec, s[4:5]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB27_13
-.LBB27_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB27_14
-.LBB27_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB27_15
-.LBB27_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB27_16
-.LBB27_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB27_17
-.LBB27_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB27_18
-.LBB27_7:
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc0 .LBB27_19
-	s_branch .LBB27_27
-.LBB27_8:
-	v_cmp_gt_i64_e32 vcc, s[10:11], v[2:3]
-	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[6:7], vcc
-	s_cbranch_execz .LBB27_12
-	s_load_dwordx2 s[14:15], s[0:1], 0x8
-	v_mul_lo_u32 v5, s11, v0
-	v_mul_lo_u32 v8, s10, v1
-	v_mad_u64_u32 v[6:7], s[16:17], s10, v0, 0
-	v_add3_u32 v7, v7, v8, v5
-	v_lshlrev_b32_e32 v8, 2, v2
-	v_mov_b32_e32 v9, v3
-	s_and_b32 s12, s18, 0xffff
-	s_mov_b32 s13, 0
-	v_lshl_add_u64 v[6:7], v[6:7], 2, v[8:9]
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[6:7], s[14:15], 0, v[6:7]
-	s_lshl_b32 s14, s12, 2
-	s_mov_b32 s15, s13
-	s_mov_b64 s[16:17], 0
-	v_mov_b32_e32 v5, 0
-	v_mov_b64_e32 v[8:9], v[2:3]
-.LBB27_10:
-	global_load_dword v3, v[6:7], off
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[12:13]
-	v_cmp_le_i64_e32 vcc, s[10:11], v[8:9]
-	v_lshl_add_u64 v[6:7], v[6:7], 0, s[14:15]
-	s_or_b64 s[16:17], vcc, s[16:17]
-	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v5, v5, v3
-	s_andn2_b64 exec, exec, s[16:17]
-	s_cbranch_execnz .LBB27_10
 	s_or_b64 exec, exec, s[16:17]
-.LBB27_12:
-	s_or_b64 exec, exec, s[6:7]
-	s_or_b64 exec, exec, s[4:5]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
+	s_cmp_lt_u32 s12, 2
+	s_cbranch_scc0 .LBB27_11
+.LBB27_2:
+	s_cmp_lt_u32 s12, 3
+	s_cbranch_scc0 .LBB27_12
+.LBB27_3:
+	s_cmp_lt_u32 s12, 5
+	s_cbranch_scc0 .LBB27_13
+.LBB27_4:
+	s_cmp_lt_u32 s12, 9
+	s_cbranch_scc0 .LBB27_14
+.LBB27_5:
+	s_cmp_lt_u32 s12, 17
+	s_cbranch_scc0 .LBB27_15
+.LBB27_6:
+	s_cmp_lt_u32 s12, 33
+	s_cbranch_scc0 .LBB27_16
+.LBB27_7:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc0 .LBB27_17
+	s_branch .LBB27_25
+.LBB27_8:
+	s_load_dwordx2 s[4:5], s[0:1], 0x8
+	s_lshl_b32 s14, s12, 2
+	s_add_u32 s18, s10, -1
+	v_mul_lo_u32 v5, v1, s10
+	v_mul_lo_u32 v10, v0, s11
+	v_mad_u64_u32 v[8:9], s[6:7], v0, s10, 0
+	s_addc_u32 s19, s11, -1
+	v_add3_u32 v9, v9, v10, v5
+	s_mov_b32 s13, s15
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[8:9], v[8:9], 2, s[4:5]
+	s_lshl_b32 s20, s12, 1
+	s_mov_b32 s21, s15
+	s_mul_i32 s22, s12, 3
+	s_mov_b32 s23, s15
+	s_mov_b64 s[24:25], 0
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v12, s19
+	v_mov_b32_e32 v13, s18
+	v_mov_b64_e32 v[10:11], v[2:3]
+.LBB27_9:
+	v_cmp_lt_i64_e32 vcc, s[18:19], v[10:11]
+	v_lshl_add_u64 v[14:15], s[12:13], 0, v[10:11]
+	v_lshl_add_u64 v[16:17], s[20:21], 0, v[10:11]
+	v_cndmask_b32_e32 v21, v11, v12, vcc
+	v_cndmask_b32_e32 v20, v10, v13, vcc
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[8:9]
+	global_load_dword v3, v[20:21], off
+	v_lshl_add_u64 v[18:19], s[22:23], 0, v[10:11]
+	v_cmp_lt_i64_e32 vcc, s[18:19], v[14:15]
+	v_cmp_lt_i64_e64 s[4:5], s[18:19], v[16:17]
+	v_cmp_lt_i64_e64 s[6:7], s[18:19], v[18:19]
+	v_cndmask_b32_e32 v23, v15, v12, vcc
+	v_cndmask_b32_e32 v22, v14, v13, vcc
+	v_cndmask_b32_e64 v25, v17, v12, s[4:5]
+	v_cndmask_b32_e64 v27, v19, v12, s[6:7]
+	v_cndmask_b32_e64 v24, v16, v13, s[4:5]
+	v_cndmask_b32_e64 v26, v18, v13, s[6:7]
+	v_lshl_add_u64 v[20:21], v[22:23], 2, v[8:9]
+	v_lshl_add_u64 v[22:23], v[24:25], 2, v[8:9]
+	v_lshl_add_u64 v[24:25], v[26:27], 2, v[8:9]
+	global_load_dword v26, v[20:21], off
+	global_load_dword v27, v[22:23], off
+	global_load_dword v28, v[24:25], off
+	v_lshl_add_u64 v[20:21], v[10:11], 0, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[20:21], v[6:7]
+	s_or_b64 s[24:25], vcc, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[10:11]
+	v_mov_b64_e32 v[10:11], v[20:21]
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v3, v5, v3
+	v_cndmask_b32_e32 v3, v5, v3, vcc
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[14:15]
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v5, v26, v3
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v5, v27, v3
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[16:17]
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v5, v28, v3
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[18:19]
+	s_nop 1
+	v_cndmask_b32_e32 v5, v3, v5, vcc
+	s_andn2_b64 exec, exec, s[24:25]
+	s_cbranch_execnz .LBB27_9
+	s_or_b64 exec, exec, s[24:25]
+	s_or_b64 exec, exec, s[16:17]
+	s_cmp_lt_u32 s12, 2
 	s_cbranch_scc1 .LBB27_2
-.LBB27_13:
+.LBB27_11:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 3
+	s_cmp_lt_u32 s12, 3
 	s_cbranch_scc1 .LBB27_3
-.LBB27_14:
+.LBB27_12:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 5
+	s_cmp_lt_u32 s12, 5
 	s_cbranch_scc1 .LBB27_4
-.LBB27_15:
+.LBB27_13:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 9
+	s_cmp_lt_u32 s12, 9
 	s_cbranch_scc1 .LBB27_5
-.LBB27_16:
+.LBB27_14:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 17
+	s_cmp_lt_u32 s12, 17
 	s_cbranch_scc1 .LBB27_6
-.LBB27_17:
+.LBB27_15:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 33
+	s_cmp_lt_u32 s12, 33
 	s_cbranch_scc1 .LBB27_7
-.LBB27_18:
+.LBB27_16:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -17605,23 +17893,23 @@ bias_derivative__combine0:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB27_27
-.LBB27_19:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc1 .LBB27_25
+.LBB27_17:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s12, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 4, v2
 	v_lshl_add_u32 v4, v3, 2, v4
 	ds_write_b32 v4, v5
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s12, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v5, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v5
+	v_cmp_gt_u32_e64 s[4:5], s6, v5
 	v_mov_b32_e32 v4, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
@@ -17639,13 +17927,13 @@ bias_derivative__combine0:
 	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v3, v4
-	s_cbranch_vccz .LBB27_30
+	s_cbranch_vccz .LBB27_28
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB27_31
-.LBB27_25:
+	s_cbranch_vccz .LBB27_29
+.LBB27_23:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB27_27
-.LBB27_26:
+	s_cbranch_vccnz .LBB27_25
+.LBB27_24:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -17653,11 +17941,11 @@ bias_derivative__combine0:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-.LBB27_27:
+.LBB27_25:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB27_29
+	s_cbranch_execz .LBB27_27
 	s_xor_b32 s3, s8, s9
 	s_flbit_i32 s2, s9
 	s_ashr_i32 s3, s3, 31
@@ -17682,21 +17970,21 @@ bias_derivative__combine0:
 	s_nop 1
 	v_cndmask_b32_e32 v2, v4, v2, vcc
 	global_store_dword v[0:1], v2, off
-.LBB27_29:
+.LBB27_27:
 	s_endpgm
-.LBB27_30:
+.LBB27_28:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB27_25
-.LBB27_31:
+	s_cbranch_vccnz .LBB27_23
+.LBB27_29:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB27_26
-	s_branch .LBB27_27
+	s_cbranch_vccz .LBB27_24
+	s_branch .LBB27_25
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel bias_derivative__combine0
@@ -17718,9 +18006,9 @@ bias_derivative__combine0:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 10
-		.amdhsa_next_free_sgpr 19
-		.amdhsa_accum_offset 12
+		.amdhsa_next_free_vgpr 29
+		.amdhsa_next_free_sgpr 26
+		.amdhsa_accum_offset 32
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -17743,9 +18031,9 @@ bias_derivative__combine0:
 .Lfunc_end27:
 	.size	bias_derivative__combine0, .Lfunc_end27-bias_derivative__combine0
 
-	.set bias_derivative__combine0.num_vgpr, 10
+	.set bias_derivative__combine0.num_vgpr, 29
 	.set bias_derivative__combine0.num_agpr, 0
-	.set bias_derivative__combine0.numbered_sgpr, 19
+	.set bias_derivative__combine0.numbered_sgpr, 26
 	.set bias_derivative__combine0.num_named_barrier, 0
 	.set bias_derivative__combine0.private_seg_size, 0
 	.set bias_derivative__combine0.uses_vcc, 1
@@ -19690,141 +19978,220 @@ weight_bias_derivative__stage0_stacked_x4:
 	.p2align	8
 	.type	weight_bias_derivative__stage0_stacked_combine,@function
 weight_bias_derivative__stage0_stacked_combine:
-	s_load_dword s18, s[0:1], 0x34
+	s_load_dword s3, s[0:1], 0x34
 	s_load_dwordx4 s[8:11], s[0:1], 0x10
-	s_load_dwordx2 s[14:15], s[0:1], 0x20
-	v_mov_b32_e32 v3, 0
+	s_load_dwordx2 s[4:5], s[0:1], 0x20
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s18, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s6, s3, 16
+	v_mov_b32_e32 v5, 0
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
-	v_cmp_gt_i64_e64 s[2:3], s[14:15], v[0:1]
+	s_and_b32 s12, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s6, v0, v[4:5]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s11
+	v_cmp_gt_i64_e64 s[2:3], s[4:5], v[0:1]
+	s_mov_b32 s15, 0
+	s_nop 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s10
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_and_saveexec_b64 s[16:17], vcc
 	s_cbranch_execnz .LBB32_8
-	s_or_b64 exec, exec, s[4:5]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB32_13
-.LBB32_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB32_14
-.LBB32_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB32_15
-.LBB32_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB32_16
-.LBB32_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB32_17
-.LBB32_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB32_18
-.LBB32_7:
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc0 .LBB32_19
-	s_branch .LBB32_27
-.LBB32_8:
-	v_cmp_gt_i64_e32 vcc, s[10:11], v[2:3]
-	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[6:7], vcc
-	s_cbranch_execz .LBB32_12
-	s_load_dwordx2 s[16:17], s[0:1], 0x8
-	v_lshl_add_u64 v[10:11], v[0:1], 0, s[14:15]
-	v_lshl_add_u64 v[12:13], v[10:11], 0, s[14:15]
-	v_lshl_add_u64 v[14:15], v[12:13], 0, s[14:15]
-	v_mul_lo_u32 v5, s11, v0
-	v_mul_lo_u32 v8, s10, v1
-	v_mad_u64_u32 v[6:7], s[14:15], s10, v0, 0
-	v_add3_u32 v7, v7, v8, v5
-	v_lshlrev_b32_e32 v8, 2, v2
-	v_mov_b32_e32 v9, v3
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[8:9], s[16:17], 0, v[8:9]
-	v_mul_lo_u32 v5, s11, v10
-	v_mul_lo_u32 v16, s10, v11
-	v_mad_u64_u32 v[10:11], s[16:17], s10, v10, 0
-	v_add3_u32 v11, v11, v16, v5
-	v_mul_lo_u32 v5, s11, v12
-	v_mul_lo_u32 v16, s10, v13
-	v_mad_u64_u32 v[12:13], s[16:17], s10, v12, 0
-	v_add3_u32 v13, v13, v16, v5
-	v_mul_lo_u32 v5, s11, v14
-	v_mul_lo_u32 v16, s10, v15
-	v_mad_u64_u32 v[14:15], s[16:17], s10, v14, 0
-	s_and_b32 s12, s18, 0xffff
-	s_mov_b32 s13, 0
-	v_add3_u32 v15, v15, v16, v5
-	v_lshlrev_b64 v[6:7], 2, v[6:7]
-	s_lshl_b32 s14, s12, 2
-	s_mov_b32 s15, s13
-	v_lshlrev_b64 v[10:11], 2, v[10:11]
-	v_lshlrev_b64 v[12:13], 2, v[12:13]
-	v_lshlrev_b64 v[14:15], 2, v[14:15]
-	s_mov_b64 s[16:17], 0
-	v_mov_b32_e32 v5, 0
-	v_mov_b64_e32 v[16:17], v[2:3]
-.LBB32_10:
-	v_lshl_add_u64 v[18:19], v[8:9], 0, v[6:7]
-	v_lshl_add_u64 v[20:21], v[8:9], 0, v[10:11]
-	v_lshl_add_u64 v[22:23], v[8:9], 0, v[12:13]
-	v_lshl_add_u64 v[24:25], v[8:9], 0, v[14:15]
-	global_load_dword v3, v[18:19], off
-	global_load_dword v26, v[20:21], off
-	global_load_dword v27, v[22:23], off
-	global_load_dword v28, v[24:25], off
-	v_lshl_add_u64 v[16:17], v[16:17], 0, s[12:13]
-	v_cmp_le_i64_e32 vcc, s[10:11], v[16:17]
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[14:15]
-	s_or_b64 s[16:17], vcc, s[16:17]
-	s_waitcnt vmcnt(3)
-	v_add_f32_e32 v3, v5, v3
-	s_waitcnt vmcnt(2)
-	v_add_f32_e32 v3, v3, v26
-	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v3, v3, v27
-	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v5, v3, v28
-	s_andn2_b64 exec, exec, s[16:17]
-	s_cbranch_execnz .LBB32_10
 	s_or_b64 exec, exec, s[16:17]
-.LBB32_12:
-	s_or_b64 exec, exec, s[6:7]
-	s_or_b64 exec, exec, s[4:5]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
+	s_cmp_lt_u32 s12, 2
+	s_cbranch_scc0 .LBB32_11
+.LBB32_2:
+	s_cmp_lt_u32 s12, 3
+	s_cbranch_scc0 .LBB32_12
+.LBB32_3:
+	s_cmp_lt_u32 s12, 5
+	s_cbranch_scc0 .LBB32_13
+.LBB32_4:
+	s_cmp_lt_u32 s12, 9
+	s_cbranch_scc0 .LBB32_14
+.LBB32_5:
+	s_cmp_lt_u32 s12, 17
+	s_cbranch_scc0 .LBB32_15
+.LBB32_6:
+	s_cmp_lt_u32 s12, 33
+	s_cbranch_scc0 .LBB32_16
+.LBB32_7:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc0 .LBB32_17
+	s_branch .LBB32_25
+.LBB32_8:
+	v_mul_lo_u32 v5, v1, s10
+	v_mul_lo_u32 v10, v0, s11
+	v_mad_u64_u32 v[8:9], s[20:21], v0, s10, 0
+	v_lshl_add_u64 v[12:13], v[0:1], 0, s[4:5]
+	s_load_dwordx2 s[6:7], s[0:1], 0x8
+	v_add3_u32 v9, v9, v10, v5
+	v_mul_lo_u32 v5, v13, s10
+	v_mul_lo_u32 v14, v12, s11
+	v_mad_u64_u32 v[10:11], s[20:21], v12, s10, 0
+	v_add3_u32 v11, v11, v14, v5
+	v_lshl_add_u64 v[14:15], v[12:13], 0, s[4:5]
+	s_lshl_b32 s14, s12, 2
+	v_mul_lo_u32 v5, v15, s10
+	v_mul_lo_u32 v16, v14, s11
+	v_mad_u64_u32 v[12:13], s[20:21], v14, s10, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[4:5]
+	s_add_u32 s18, s10, -1
+	v_add3_u32 v13, v13, v16, v5
+	v_mul_lo_u32 v5, v15, s10
+	v_mul_lo_u32 v16, v14, s11
+	v_mad_u64_u32 v[14:15], s[4:5], v14, s10, 0
+	s_addc_u32 s19, s11, -1
+	v_add3_u32 v15, v15, v16, v5
+	s_mov_b32 s13, s15
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[8:9], v[8:9], 2, s[6:7]
+	v_lshl_add_u64 v[10:11], v[10:11], 2, s[6:7]
+	v_lshl_add_u64 v[12:13], v[12:13], 2, s[6:7]
+	v_lshl_add_u64 v[14:15], v[14:15], 2, s[6:7]
+	s_lshl_b32 s20, s12, 1
+	s_mov_b32 s21, s15
+	s_mul_i32 s22, s12, 3
+	s_mov_b32 s23, s15
+	s_mov_b64 s[24:25], 0
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v24, s19
+	v_mov_b32_e32 v25, s18
+	v_mov_b64_e32 v[16:17], v[2:3]
+.LBB32_9:
+	v_cmp_lt_i64_e32 vcc, s[18:19], v[16:17]
+	v_lshl_add_u64 v[22:23], s[12:13], 0, v[16:17]
+	v_lshl_add_u64 v[20:21], s[20:21], 0, v[16:17]
+	v_cndmask_b32_e32 v27, v17, v24, vcc
+	v_cndmask_b32_e32 v26, v16, v25, vcc
+	v_lshlrev_b64 v[26:27], 2, v[26:27]
+	v_lshl_add_u64 v[34:35], v[8:9], 0, v[26:27]
+	v_lshl_add_u64 v[36:37], v[10:11], 0, v[26:27]
+	v_lshl_add_u64 v[38:39], v[12:13], 0, v[26:27]
+	v_lshl_add_u64 v[26:27], v[14:15], 0, v[26:27]
+	global_load_dword v3, v[34:35], off
+	global_load_dword v50, v[36:37], off
+	global_load_dword v51, v[38:39], off
+	global_load_dword v52, v[26:27], off
+	v_lshl_add_u64 v[18:19], s[22:23], 0, v[16:17]
+	v_cmp_lt_i64_e32 vcc, s[18:19], v[22:23]
+	v_cmp_lt_i64_e64 s[4:5], s[18:19], v[20:21]
+	v_cmp_lt_i64_e64 s[6:7], s[18:19], v[18:19]
+	v_cndmask_b32_e32 v29, v23, v24, vcc
+	v_cndmask_b32_e32 v28, v22, v25, vcc
+	v_cndmask_b32_e64 v31, v21, v24, s[4:5]
+	v_cndmask_b32_e64 v33, v19, v24, s[6:7]
+	v_cndmask_b32_e64 v30, v20, v25, s[4:5]
+	v_cndmask_b32_e64 v32, v18, v25, s[6:7]
+	v_lshlrev_b64 v[28:29], 2, v[28:29]
+	v_lshlrev_b64 v[30:31], 2, v[30:31]
+	v_lshlrev_b64 v[32:33], 2, v[32:33]
+	v_lshl_add_u64 v[26:27], v[8:9], 0, v[28:29]
+	v_lshl_add_u64 v[34:35], v[10:11], 0, v[28:29]
+	v_lshl_add_u64 v[36:37], v[12:13], 0, v[28:29]
+	v_lshl_add_u64 v[28:29], v[14:15], 0, v[28:29]
+	v_lshl_add_u64 v[38:39], v[8:9], 0, v[30:31]
+	v_lshl_add_u64 v[40:41], v[10:11], 0, v[30:31]
+	v_lshl_add_u64 v[42:43], v[12:13], 0, v[30:31]
+	v_lshl_add_u64 v[30:31], v[14:15], 0, v[30:31]
+	v_lshl_add_u64 v[44:45], v[8:9], 0, v[32:33]
+	v_lshl_add_u64 v[46:47], v[10:11], 0, v[32:33]
+	v_lshl_add_u64 v[48:49], v[12:13], 0, v[32:33]
+	v_lshl_add_u64 v[32:33], v[14:15], 0, v[32:33]
+	global_load_dword v53, v[26:27], off
+	global_load_dword v54, v[34:35], off
+	global_load_dword v55, v[36:37], off
+	global_load_dword v56, v[28:29], off
+	global_load_dword v57, v[38:39], off
+	global_load_dword v58, v[40:41], off
+	global_load_dword v59, v[42:43], off
+	global_load_dword v60, v[30:31], off
+	global_load_dword v61, v[44:45], off
+	global_load_dword v62, v[46:47], off
+	global_load_dword v63, v[48:49], off
+	global_load_dword v28, v[32:33], off
+	v_lshl_add_u64 v[26:27], v[16:17], 0, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[26:27], v[6:7]
+	s_or_b64 s[24:25], vcc, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[16:17]
+	v_mov_b64_e32 v[16:17], v[26:27]
+	s_waitcnt vmcnt(15)
+	v_add_f32_e32 v3, v5, v3
+	s_waitcnt vmcnt(14)
+	v_add_f32_e32 v3, v3, v50
+	s_waitcnt vmcnt(13)
+	v_add_f32_e32 v3, v3, v51
+	s_waitcnt vmcnt(12)
+	v_add_f32_e32 v3, v3, v52
+	v_cndmask_b32_e32 v3, v5, v3, vcc
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[22:23]
+	s_waitcnt vmcnt(11)
+	v_add_f32_e32 v5, v53, v3
+	s_waitcnt vmcnt(10)
+	v_add_f32_e32 v5, v54, v5
+	s_waitcnt vmcnt(9)
+	v_add_f32_e32 v5, v55, v5
+	s_waitcnt vmcnt(8)
+	v_add_f32_e32 v5, v56, v5
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(7)
+	v_add_f32_e32 v5, v57, v3
+	s_waitcnt vmcnt(6)
+	v_add_f32_e32 v5, v58, v5
+	s_waitcnt vmcnt(5)
+	v_add_f32_e32 v5, v59, v5
+	s_waitcnt vmcnt(4)
+	v_add_f32_e32 v5, v60, v5
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[20:21]
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v5, v61, v3
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v5, v62, v5
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v5, v63, v5
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[18:19]
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v5, v28, v5
+	v_cndmask_b32_e32 v5, v3, v5, vcc
+	s_andn2_b64 exec, exec, s[24:25]
+	s_cbranch_execnz .LBB32_9
+	s_or_b64 exec, exec, s[24:25]
+	s_or_b64 exec, exec, s[16:17]
+	s_cmp_lt_u32 s12, 2
 	s_cbranch_scc1 .LBB32_2
-.LBB32_13:
+.LBB32_11:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 3
+	s_cmp_lt_u32 s12, 3
 	s_cbranch_scc1 .LBB32_3
-.LBB32_14:
+.LBB32_12:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 5
+	s_cmp_lt_u32 s12, 5
 	s_cbranch_scc1 .LBB32_4
-.LBB32_15:
+.LBB32_13:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 9
+	s_cmp_lt_u32 s12, 9
 	s_cbranch_scc1 .LBB32_5
-.LBB32_16:
+.LBB32_14:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 17
+	s_cmp_lt_u32 s12, 17
 	s_cbranch_scc1 .LBB32_6
-.LBB32_17:
+.LBB32_15:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 33
+	s_cmp_lt_u32 s12, 33
 	s_cbranch_scc1 .LBB32_7
-.LBB32_18:
+.LBB32_16:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -19832,23 +20199,23 @@ weight_bias_derivative__stage0_stacked_combine:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB32_27
-.LBB32_19:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc1 .LBB32_25
+.LBB32_17:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s12, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 4, v2
 	v_lshl_add_u32 v4, v3, 2, v4
 	ds_write_b32 v4, v5
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s12, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v5, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v5
+	v_cmp_gt_u32_e64 s[4:5], s6, v5
 	v_mov_b32_e32 v4, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
@@ -19866,13 +20233,13 @@ weight_bias_derivative__stage0_stacked_combine:
 	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v3, v4
-	s_cbranch_vccz .LBB32_30
+	s_cbranch_vccz .LBB32_28
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB32_31
-.LBB32_25:
+	s_cbranch_vccz .LBB32_29
+.LBB32_23:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB32_27
-.LBB32_26:
+	s_cbranch_vccnz .LBB32_25
+.LBB32_24:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -19880,11 +20247,11 @@ weight_bias_derivative__stage0_stacked_combine:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-.LBB32_27:
+.LBB32_25:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB32_29
+	s_cbranch_execz .LBB32_27
 	s_xor_b32 s3, s8, s9
 	s_flbit_i32 s2, s9
 	s_ashr_i32 s3, s3, 31
@@ -19909,21 +20276,21 @@ weight_bias_derivative__stage0_stacked_combine:
 	s_nop 1
 	v_cndmask_b32_e32 v2, v4, v2, vcc
 	global_store_dword v[0:1], v2, off
-.LBB32_29:
+.LBB32_27:
 	s_endpgm
-.LBB32_30:
+.LBB32_28:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB32_25
-.LBB32_31:
+	s_cbranch_vccnz .LBB32_23
+.LBB32_29:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB32_26
-	s_branch .LBB32_27
+	s_cbranch_vccz .LBB32_24
+	s_branch .LBB32_25
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel weight_bias_derivative__stage0_stacked_combine
@@ -19945,9 +20312,9 @@ weight_bias_derivative__stage0_stacked_combine:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 29
-		.amdhsa_next_free_sgpr 19
-		.amdhsa_accum_offset 32
+		.amdhsa_next_free_vgpr 64
+		.amdhsa_next_free_sgpr 26
+		.amdhsa_accum_offset 64
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -19970,9 +20337,9 @@ weight_bias_derivative__stage0_stacked_combine:
 .Lfunc_end32:
 	.size	weight_bias_derivative__stage0_stacked_combine, .Lfunc_end32-weight_bias_derivative__stage0_stacked_combine
 
-	.set weight_bias_derivative__stage0_stacked_combine.num_vgpr, 29
+	.set weight_bias_derivative__stage0_stacked_combine.num_vgpr, 64
 	.set weight_bias_derivative__stage0_stacked_combine.num_agpr, 0
-	.set weight_bias_derivative__stage0_stacked_combine.numbered_sgpr, 19
+	.set weight_bias_derivative__stage0_stacked_combine.numbered_sgpr, 26
 	.set weight_bias_derivative__stage0_stacked_combine.num_named_barrier, 0
 	.set weight_bias_derivative__stage0_stacked_combine.private_seg_size, 0
 	.set weight_bias_derivative__stage0_stacked_combine.uses_vcc, 1
@@ -20444,110 +20811,151 @@ weight_bias_derivative__stage0_part0_x4:
 	.p2align	8
 	.type	weight_bias_derivative__stage0_combine0,@function
 weight_bias_derivative__stage0_combine0:
-	s_load_dword s18, s[0:1], 0x34
+	s_load_dword s3, s[0:1], 0x34
 	s_load_dwordx4 s[8:11], s[0:1], 0x10
 	s_load_dwordx2 s[4:5], s[0:1], 0x20
-	v_mov_b32_e32 v3, 0
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s18, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s6, s3, 16
+	v_mov_b32_e32 v5, 0
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
+	s_and_b32 s12, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s6, v0, v[4:5]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s11
 	v_cmp_gt_i64_e64 s[2:3], s[4:5], v[0:1]
+	s_mov_b32 s15, 0
+	s_nop 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s10
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_and_saveexec_b64 s[16:17], vcc
 	s_cbranch_execnz .LBB34_8
-	s_or_b64 exec, exec, s[4:5]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB34_13
-.LBB34_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB34_14
-.LBB34_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB34_15
-.LBB34_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB34_16
-.LBB34_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB34_17
-.LBB34_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB34_18
-.LBB34_7:
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc0 .LBB34_19
-	s_branch .LBB34_27
-.LBB34_8:
-	v_cmp_gt_i64_e32 vcc, s[10:11], v[2:3]
-	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[6:7], vcc
-	s_cbranch_execz .LBB34_12
-	s_load_dwordx2 s[14:15], s[0:1], 0x8
-	v_mul_lo_u32 v5, s11, v0
-	v_mul_lo_u32 v8, s10, v1
-	v_mad_u64_u32 v[6:7], s[16:17], s10, v0, 0
-	v_add3_u32 v7, v7, v8, v5
-	v_lshlrev_b32_e32 v8, 2, v2
-	v_mov_b32_e32 v9, v3
-	s_and_b32 s12, s18, 0xffff
-	s_mov_b32 s13, 0
-	v_lshl_add_u64 v[6:7], v[6:7], 2, v[8:9]
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[6:7], s[14:15], 0, v[6:7]
-	s_lshl_b32 s14, s12, 2
-	s_mov_b32 s15, s13
-	s_mov_b64 s[16:17], 0
-	v_mov_b32_e32 v5, 0
-	v_mov_b64_e32 v[8:9], v[2:3]
-.LBB34_10:
-	global_load_dword v3, v[6:7], off
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[12:13]
-	v_cmp_le_i64_e32 vcc, s[10:11], v[8:9]
-	v_lshl_add_u64 v[6:7], v[6:7], 0, s[14:15]
-	s_or_b64 s[16:17], vcc, s[16:17]
-	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v5, v5, v3
-	s_andn2_b64 exec, exec, s[16:17]
-	s_cbranch_execnz .LBB34_10
 	s_or_b64 exec, exec, s[16:17]
-.LBB34_12:
-	s_or_b64 exec, exec, s[6:7]
-	s_or_b64 exec, exec, s[4:5]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
+	s_cmp_lt_u32 s12, 2
+	s_cbranch_scc0 .LBB34_11
+.LBB34_2:
+	s_cmp_lt_u32 s12, 3
+	s_cbranch_scc0 .LBB34_12
+.LBB34_3:
+	s_cmp_lt_u32 s12, 5
+	s_cbranch_scc0 .LBB34_13
+.LBB34_4:
+	s_cmp_lt_u32 s12, 9
+	s_cbranch_scc0 .LBB34_14
+.LBB34_5:
+	s_cmp_lt_u32 s12, 17
+	s_cbranch_scc0 .LBB34_15
+.LBB34_6:
+	s_cmp_lt_u32 s12, 33
+	s_cbranch_scc0 .LBB34_16
+.LBB34_7:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc0 .LBB34_17
+	s_branch .LBB34_25
+.LBB34_8:
+	s_load_dwordx2 s[4:5], s[0:1], 0x8
+	s_lshl_b32 s14, s12, 2
+	s_add_u32 s18, s10, -1
+	v_mul_lo_u32 v5, v1, s10
+	v_mul_lo_u32 v10, v0, s11
+	v_mad_u64_u32 v[8:9], s[6:7], v0, s10, 0
+	s_addc_u32 s19, s11, -1
+	v_add3_u32 v9, v9, v10, v5
+	s_mov_b32 s13, s15
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[8:9], v[8:9], 2, s[4:5]
+	s_lshl_b32 s20, s12, 1
+	s_mov_b32 s21, s15
+	s_mul_i32 s22, s12, 3
+	s_mov_b32 s23, s15
+	s_mov_b64 s[24:25], 0
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v12, s19
+	v_mov_b32_e32 v13, s18
+	v_mov_b64_e32 v[10:11], v[2:3]
+.LBB34_9:
+	v_cmp_lt_i64_e32 vcc, s[18:19], v[10:11]
+	v_lshl_add_u64 v[14:15], s[12:13], 0, v[10:11]
+	v_lshl_add_u64 v[16:17], s[20:21], 0, v[10:11]
+	v_cndmask_b32_e32 v21, v11, v12, vcc
+	v_cndmask_b32_e32 v20, v10, v13, vcc
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[8:9]
+	global_load_dword v3, v[20:21], off
+	v_lshl_add_u64 v[18:19], s[22:23], 0, v[10:11]
+	v_cmp_lt_i64_e32 vcc, s[18:19], v[14:15]
+	v_cmp_lt_i64_e64 s[4:5], s[18:19], v[16:17]
+	v_cmp_lt_i64_e64 s[6:7], s[18:19], v[18:19]
+	v_cndmask_b32_e32 v23, v15, v12, vcc
+	v_cndmask_b32_e32 v22, v14, v13, vcc
+	v_cndmask_b32_e64 v25, v17, v12, s[4:5]
+	v_cndmask_b32_e64 v27, v19, v12, s[6:7]
+	v_cndmask_b32_e64 v24, v16, v13, s[4:5]
+	v_cndmask_b32_e64 v26, v18, v13, s[6:7]
+	v_lshl_add_u64 v[20:21], v[22:23], 2, v[8:9]
+	v_lshl_add_u64 v[22:23], v[24:25], 2, v[8:9]
+	v_lshl_add_u64 v[24:25], v[26:27], 2, v[8:9]
+	global_load_dword v26, v[20:21], off
+	global_load_dword v27, v[22:23], off
+	global_load_dword v28, v[24:25], off
+	v_lshl_add_u64 v[20:21], v[10:11], 0, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[20:21], v[6:7]
+	s_or_b64 s[24:25], vcc, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[10:11]
+	v_mov_b64_e32 v[10:11], v[20:21]
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v3, v5, v3
+	v_cndmask_b32_e32 v3, v5, v3, vcc
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[14:15]
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v5, v26, v3
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v5, v27, v3
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[16:17]
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v5, v28, v3
+	v_cmp_gt_i64_e32 vcc, s[10:11], v[18:19]
+	s_nop 1
+	v_cndmask_b32_e32 v5, v3, v5, vcc
+	s_andn2_b64 exec, exec, s[24:25]
+	s_cbranch_execnz .LBB34_9
+	s_or_b64 exec, exec, s[24:25]
+	s_or_b64 exec, exec, s[16:17]
+	s_cmp_lt_u32 s12, 2
 	s_cbranch_scc1 .LBB34_2
-.LBB34_13:
+.LBB34_11:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 3
+	s_cmp_lt_u32 s12, 3
 	s_cbranch_scc1 .LBB34_3
-.LBB34_14:
+.LBB34_12:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 5
+	s_cmp_lt_u32 s12, 5
 	s_cbranch_scc1 .LBB34_4
-.LBB34_15:
+.LBB34_13:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 9
+	s_cmp_lt_u32 s12, 9
 	s_cbranch_scc1 .LBB34_5
-.LBB34_16:
+.LBB34_14:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 17
+	s_cmp_lt_u32 s12, 17
 	s_cbranch_scc1 .LBB34_6
-.LBB34_17:
+.LBB34_15:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 33
+	s_cmp_lt_u32 s12, 33
 	s_cbranch_scc1 .LBB34_7
-.LBB34_18:
+.LBB34_16:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -20555,23 +20963,23 @@ weight_bias_derivative__stage0_combine0:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB34_27
-.LBB34_19:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc1 .LBB34_25
+.LBB34_17:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s12, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 4, v2
 	v_lshl_add_u32 v4, v3, 2, v4
 	ds_write_b32 v4, v5
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s12, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v5, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v5
+	v_cmp_gt_u32_e64 s[4:5], s6, v5
 	v_mov_b32_e32 v4, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
@@ -20589,13 +20997,13 @@ weight_bias_derivative__stage0_combine0:
 	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v3, v4
-	s_cbranch_vccz .LBB34_30
+	s_cbranch_vccz .LBB34_28
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB34_31
-.LBB34_25:
+	s_cbranch_vccz .LBB34_29
+.LBB34_23:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB34_27
-.LBB34_26:
+	s_cbranch_vccnz .LBB34_25
+.LBB34_24:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -20603,11 +21011,11 @@ weight_bias_derivative__stage0_combine0:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-.LBB34_27:
+.LBB34_25:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB34_29
+	s_cbranch_execz .LBB34_27
 	s_xor_b32 s3, s8, s9
 	s_flbit_i32 s2, s9
 	s_ashr_i32 s3, s3, 31
@@ -20632,21 +21040,21 @@ weight_bias_derivative__stage0_combine0:
 	s_nop 1
 	v_cndmask_b32_e32 v2, v4, v2, vcc
 	global_store_dword v[0:1], v2, off
-.LBB34_29:
+.LBB34_27:
 	s_endpgm
-.LBB34_30:
+.LBB34_28:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB34_25
-.LBB34_31:
+	s_cbranch_vccnz .LBB34_23
+.LBB34_29:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB34_26
-	s_branch .LBB34_27
+	s_cbranch_vccz .LBB34_24
+	s_branch .LBB34_25
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel weight_bias_derivative__stage0_combine0
@@ -20668,9 +21076,9 @@ weight_bias_derivative__stage0_combine0:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 10
-		.amdhsa_next_free_sgpr 19
-		.amdhsa_accum_offset 12
+		.amdhsa_next_free_vgpr 29
+		.amdhsa_next_free_sgpr 26
+		.amdhsa_accum_offset 32
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -20693,9 +21101,9 @@ weight_bias_derivative__stage0_combine0:
 .Lfunc_end34:
 	.size	weight_bias_derivative__stage0_combine0, .Lfunc_end34-weight_bias_derivative__stage0_combine0
 
-	.set weight_bias_derivative__stage0_combine0.num_vgpr, 10
+	.set weight_bias_derivative__stage0_combine0.num_vgpr, 29
 	.set weight_bias_derivative__stage0_combine0.num_agpr, 0
-	.set weight_bias_derivative__stage0_combine0.numbered_sgpr, 19
+	.set weight_bias_derivative__stage0_combine0.numbered_sgpr, 26
 	.set weight_bias_derivative__stage0_combine0.num_named_barrier, 0
 	.set weight_bias_derivative__stage0_combine0.private_seg_size, 0
 	.set weight_bias_derivative__stage0_combine0.uses_vcc, 1
@@ -23766,12 +24174,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           softmax__combine0
     .private_segment_fixed_size: 0
-    .sgpr_count:     30
+    .sgpr_count:     34
     .sgpr_spill_count: 0
     .symbol:         softmax__combine0.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     22
+    .vgpr_count:     40
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -24915,12 +25323,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           bias_derivative__stacked_combine
     .private_segment_fixed_size: 0
-    .sgpr_count:     25
+    .sgpr_count:     32
     .sgpr_spill_count: 0
     .symbol:         bias_derivative__stacked_combine.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     29
+    .vgpr_count:     64
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -25071,12 +25479,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           bias_derivative__combine0
     .private_segment_fixed_size: 0
-    .sgpr_count:     25
+    .sgpr_count:     32
     .sgpr_spill_count: 0
     .symbol:         bias_derivative__combine0.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     10
+    .vgpr_count:     29
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -25453,12 +25861,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           weight_bias_derivative__stage0_stacked_combine
     .private_segment_fixed_size: 0
-    .sgpr_count:     25
+    .sgpr_count:     32
     .sgpr_spill_count: 0
     .symbol:         weight_bias_derivative__stage0_stacked_combine.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     29
+    .vgpr_count:     64
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -25609,12 +26017,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           weight_bias_derivative__stage0_combine0
     .private_segment_fixed_size: 0
-    .sgpr_count:     25
+    .sgpr_count:     32
     .sgpr_spill_count: 0
     .symbol:         weight_bias_derivative__stage0_combine0.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     10
+    .vgpr_count:     29
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0

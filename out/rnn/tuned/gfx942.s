@@ -3984,160 +3984,223 @@ batchnorm_stats__across_x4:
 	.p2align	8
 	.type	batchnorm_stats__across_combine,@function
 batchnorm_stats__across_combine:
-	s_load_dword s20, s[0:1], 0x4c
-	s_load_dwordx2 s[4:5], s[0:1], 0x30
-	v_mov_b32_e32 v3, 0
+	s_load_dword s3, s[0:1], 0x4c
+	s_load_dwordx4 s[4:7], s[0:1], 0x20
+	s_load_dwordx2 s[8:9], s[0:1], 0x30
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s20, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s10, s3, 16
+	v_mov_b32_e32 v5, 0
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
-	v_cmp_gt_i64_e64 s[2:3], s[4:5], v[0:1]
-	v_mov_b32_e32 v10, 0
+	s_and_b32 s12, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s10, v0, v[4:5]
+	s_mul_i32 s2, s6, s5
+	s_mul_hi_u32 s3, s6, s4
+	s_add_i32 s2, s3, s2
+	s_mul_i32 s3, s7, s4
+	s_add_i32 s15, s2, s3
+	s_mul_i32 s14, s6, s4
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s15
+	v_cmp_gt_i64_e64 s[2:3], s[8:9], v[0:1]
+	s_mov_b32 s17, 0
+	v_mov_b32_e32 v12, 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s14
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[8:9], s[2:3]
+	s_and_saveexec_b64 s[18:19], vcc
 	s_cbranch_execnz .LBB13_8
-	s_or_b64 exec, exec, s[8:9]
-	s_and_b32 s6, 0xffff, s20
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB13_13
-.LBB13_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB13_14
-.LBB13_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB13_15
-.LBB13_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB13_16
-.LBB13_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB13_17
-.LBB13_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB13_18
-.LBB13_7:
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc0 .LBB13_19
-	s_branch .LBB13_27
-.LBB13_8:
-	s_load_dwordx4 s[4:7], s[0:1], 0x20
-	v_mov_b32_e32 v5, 0
-	v_mov_b32_e32 v10, 0
-	s_waitcnt lgkmcnt(0)
-	s_mul_i32 s5, s6, s5
-	s_mul_hi_u32 s10, s6, s4
-	s_mul_i32 s7, s7, s4
-	s_mul_i32 s12, s6, s4
-	s_add_i32 s4, s10, s5
-	s_add_i32 s13, s4, s7
-	v_cmp_gt_i64_e32 vcc, s[12:13], v[2:3]
-	s_and_saveexec_b64 s[10:11], vcc
-	s_cbranch_execz .LBB13_12
-	s_load_dwordx4 s[4:7], s[0:1], 0x10
-	v_mad_u64_u32 v[6:7], s[16:17], v0, s12, v[2:3]
-	v_mul_lo_u32 v5, v0, s13
-	v_mul_lo_u32 v8, v1, s12
-	s_and_b32 s14, s20, 0xffff
-	s_mov_b32 s15, 0
-	v_add3_u32 v7, v8, v7, v5
-	v_lshlrev_b64 v[6:7], 2, v[6:7]
-	s_lshl_b32 s16, s14, 2
-	s_mov_b32 s17, s15
-	s_mov_b64 s[18:19], 0
-	v_mov_b32_e32 v5, 0
-	v_mov_b32_e32 v10, 0
-	v_mov_b64_e32 v[8:9], v[2:3]
-.LBB13_10:
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[12:13], s[4:5], 0, v[6:7]
-	v_lshl_add_u64 v[14:15], s[6:7], 0, v[6:7]
-	global_load_dword v3, v[12:13], off
-	global_load_dword v11, v[14:15], off
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[14:15]
-	v_cmp_le_i64_e32 vcc, s[12:13], v[8:9]
-	v_lshl_add_u64 v[6:7], v[6:7], 0, s[16:17]
-	s_or_b64 s[18:19], vcc, s[18:19]
-	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v10, v10, v3
-	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v5, v5, v11
-	s_andn2_b64 exec, exec, s[18:19]
-	s_cbranch_execnz .LBB13_10
 	s_or_b64 exec, exec, s[18:19]
-.LBB13_12:
-	s_or_b64 exec, exec, s[10:11]
-	s_or_b64 exec, exec, s[8:9]
-	s_and_b32 s6, 0xffff, s20
-	s_cmp_lt_u32 s6, 2
+	s_cmp_lt_u32 s12, 2
+	s_cbranch_scc0 .LBB13_11
+.LBB13_2:
+	s_cmp_lt_u32 s12, 3
+	s_cbranch_scc0 .LBB13_12
+.LBB13_3:
+	s_cmp_lt_u32 s12, 5
+	s_cbranch_scc0 .LBB13_13
+.LBB13_4:
+	s_cmp_lt_u32 s12, 9
+	s_cbranch_scc0 .LBB13_14
+.LBB13_5:
+	s_cmp_lt_u32 s12, 17
+	s_cbranch_scc0 .LBB13_15
+.LBB13_6:
+	s_cmp_lt_u32 s12, 33
+	s_cbranch_scc0 .LBB13_16
+.LBB13_7:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc0 .LBB13_17
+	s_branch .LBB13_25
+.LBB13_8:
+	s_load_dwordx4 s[8:11], s[0:1], 0x10
+	s_lshl_b32 s16, s12, 2
+	s_add_u32 s20, s14, -1
+	s_addc_u32 s21, s15, -1
+	v_mul_lo_u32 v5, v1, s14
+	v_mul_lo_u32 v10, v0, s15
+	v_mad_u64_u32 v[8:9], s[4:5], v0, s14, 0
+	s_mov_b32 s13, s17
+	v_add3_u32 v9, v9, v10, v5
+	s_lshl_b32 s22, s12, 1
+	s_mov_b32 s23, s17
+	s_mul_i32 s24, s12, 3
+	s_mov_b32 s25, s17
+	s_mov_b64 s[26:27], 0
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v12, 0
+	v_mov_b32_e32 v13, s21
+	v_mov_b32_e32 v14, s20
+	v_mov_b64_e32 v[10:11], v[2:3]
+.LBB13_9:
+	v_cmp_lt_i64_e32 vcc, s[20:21], v[10:11]
+	v_lshl_add_u64 v[16:17], s[12:13], 0, v[10:11]
+	v_lshl_add_u64 v[18:19], s[22:23], 0, v[10:11]
+	v_cndmask_b32_e32 v23, v11, v13, vcc
+	v_cndmask_b32_e32 v22, v10, v14, vcc
+	v_lshl_add_u64 v[22:23], v[22:23], 0, v[8:9]
+	v_lshlrev_b64 v[22:23], 2, v[22:23]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], s[8:9], 0, v[22:23]
+	v_lshl_add_u64 v[22:23], s[10:11], 0, v[22:23]
+	global_load_dword v3, v[30:31], off
+	global_load_dword v15, v[22:23], off
+	v_lshl_add_u64 v[20:21], s[24:25], 0, v[10:11]
+	v_cmp_lt_i64_e32 vcc, s[20:21], v[16:17]
+	v_cmp_lt_i64_e64 s[4:5], s[20:21], v[18:19]
+	v_cmp_lt_i64_e64 s[6:7], s[20:21], v[20:21]
+	v_cndmask_b32_e32 v25, v17, v13, vcc
+	v_cndmask_b32_e32 v24, v16, v14, vcc
+	v_cndmask_b32_e64 v27, v19, v13, s[4:5]
+	v_cndmask_b32_e64 v29, v21, v13, s[6:7]
+	v_cndmask_b32_e64 v26, v18, v14, s[4:5]
+	v_cndmask_b32_e64 v28, v20, v14, s[6:7]
+	v_lshl_add_u64 v[24:25], v[24:25], 0, v[8:9]
+	v_lshl_add_u64 v[26:27], v[26:27], 0, v[8:9]
+	v_lshl_add_u64 v[28:29], v[28:29], 0, v[8:9]
+	v_lshlrev_b64 v[24:25], 2, v[24:25]
+	v_lshlrev_b64 v[26:27], 2, v[26:27]
+	v_lshlrev_b64 v[28:29], 2, v[28:29]
+	v_lshl_add_u64 v[22:23], s[8:9], 0, v[24:25]
+	v_lshl_add_u64 v[24:25], s[10:11], 0, v[24:25]
+	v_lshl_add_u64 v[30:31], s[8:9], 0, v[26:27]
+	v_lshl_add_u64 v[26:27], s[10:11], 0, v[26:27]
+	v_lshl_add_u64 v[32:33], s[8:9], 0, v[28:29]
+	v_lshl_add_u64 v[28:29], s[10:11], 0, v[28:29]
+	global_load_dword v34, v[22:23], off
+	global_load_dword v35, v[24:25], off
+	global_load_dword v36, v[30:31], off
+	global_load_dword v37, v[26:27], off
+	global_load_dword v38, v[32:33], off
+	global_load_dword v39, v[28:29], off
+	v_lshl_add_u64 v[22:23], v[10:11], 0, s[16:17]
+	v_cmp_ge_i64_e32 vcc, v[22:23], v[6:7]
+	s_or_b64 s[26:27], vcc, s[26:27]
+	v_cmp_gt_i64_e32 vcc, s[14:15], v[10:11]
+	v_mov_b64_e32 v[10:11], v[22:23]
+	s_waitcnt vmcnt(7)
+	v_add_f32_e32 v3, v12, v3
+	s_waitcnt vmcnt(6)
+	v_add_f32_e32 v15, v5, v15
+	v_cndmask_b32_e32 v3, v12, v3, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	v_cmp_gt_i64_e32 vcc, s[14:15], v[16:17]
+	s_waitcnt vmcnt(5)
+	v_add_f32_e32 v12, v3, v34
+	s_waitcnt vmcnt(4)
+	v_add_f32_e32 v15, v5, v35
+	v_cndmask_b32_e32 v3, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v12, v3, v36
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v15, v5, v37
+	v_cmp_gt_i64_e32 vcc, s[14:15], v[18:19]
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v12, v3, v38
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v15, v5, v39
+	v_cmp_gt_i64_e32 vcc, s[14:15], v[20:21]
+	s_nop 1
+	v_cndmask_b32_e32 v12, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	s_andn2_b64 exec, exec, s[26:27]
+	s_cbranch_execnz .LBB13_9
+	s_or_b64 exec, exec, s[26:27]
+	s_or_b64 exec, exec, s[18:19]
+	s_cmp_lt_u32 s12, 2
 	s_cbranch_scc1 .LBB13_2
-.LBB13_13:
-	v_add_f32_dpp v10, v10, v10 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+.LBB13_11:
+	v_add_f32_dpp v12, v12, v12 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 3
+	s_cmp_lt_u32 s12, 3
 	s_cbranch_scc1 .LBB13_3
-.LBB13_14:
-	v_add_f32_dpp v10, v10, v10 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+.LBB13_12:
+	v_add_f32_dpp v12, v12, v12 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 5
+	s_cmp_lt_u32 s12, 5
 	s_cbranch_scc1 .LBB13_4
-.LBB13_15:
-	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,4)
+.LBB13_13:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,4)
 	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v6
-	s_cmp_lt_u32 s6, 9
+	s_cmp_lt_u32 s12, 9
 	s_cbranch_scc1 .LBB13_5
-.LBB13_16:
-	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,8)
+.LBB13_14:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,8)
 	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v6
-	s_cmp_lt_u32 s6, 17
+	s_cmp_lt_u32 s12, 17
 	s_cbranch_scc1 .LBB13_6
-.LBB13_17:
-	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,16)
+.LBB13_15:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,16)
 	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v6
-	s_cmp_lt_u32 s6, 33
+	s_cmp_lt_u32 s12, 33
 	s_cbranch_scc1 .LBB13_7
-.LBB13_18:
+.LBB13_16:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
-	ds_bpermute_b32 v6, v3, v10
+	ds_bpermute_b32 v6, v3, v12
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v6
+	v_add_f32_e32 v12, v12, v6
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB13_27
-.LBB13_19:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc1 .LBB13_25
+.LBB13_17:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s12, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 6, v2
 	v_add_lshl_u32 v4, v3, v4, 2
-	ds_write2_b32 v4, v10, v5 offset1:16
+	ds_write2_b32 v4, v12, v5 offset1:16
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s12, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v6, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v6
+	v_cmp_gt_u32_e64 s[4:5], s6, v6
 	v_mov_b32_e32 v4, 0
 	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
@@ -4157,59 +4220,59 @@ batchnorm_stats__across_combine:
 	v_cmp_ne_u32_e64 s[4:5], 1, v7
 	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v3, v4
+	v_add_f32_e32 v12, v3, v4
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v6
-	s_cbranch_vccz .LBB13_30
+	s_cbranch_vccz .LBB13_28
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB13_31
-.LBB13_25:
+	s_cbranch_vccz .LBB13_29
+.LBB13_23:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB13_27
-.LBB13_26:
+	s_cbranch_vccnz .LBB13_25
+.LBB13_24:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
-	ds_bpermute_b32 v4, v3, v10
+	ds_bpermute_b32 v4, v3, v12
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v4
+	v_add_f32_e32 v12, v12, v4
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-.LBB13_27:
+.LBB13_25:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB13_29
+	s_cbranch_execz .LBB13_27
 	s_load_dwordx4 s[0:3], s[0:1], 0x0
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[2:3], s[2:3], 0, v[0:1]
 	v_lshl_add_u64 v[0:1], s[0:1], 0, v[0:1]
-	global_store_dword v[0:1], v10, off
+	global_store_dword v[0:1], v12, off
 	global_store_dword v[2:3], v5, off
-.LBB13_29:
+.LBB13_27:
 	s_endpgm
-.LBB13_30:
-	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,8)
+.LBB13_28:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,8)
 	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v4
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB13_25
-.LBB13_31:
-	ds_swizzle_b32 v3, v10 offset:swizzle(SWAP,16)
+	s_cbranch_vccnz .LBB13_23
+.LBB13_29:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,16)
 	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v10, v10, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v4
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB13_26
-	s_branch .LBB13_27
+	s_cbranch_vccz .LBB13_24
+	s_branch .LBB13_25
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel batchnorm_stats__across_combine
@@ -4231,9 +4294,9 @@ batchnorm_stats__across_combine:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 16
-		.amdhsa_next_free_sgpr 21
-		.amdhsa_accum_offset 16
+		.amdhsa_next_free_vgpr 40
+		.amdhsa_next_free_sgpr 28
+		.amdhsa_accum_offset 40
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -4256,9 +4319,9 @@ batchnorm_stats__across_combine:
 .Lfunc_end13:
 	.size	batchnorm_stats__across_combine, .Lfunc_end13-batchnorm_stats__across_combine
 
-	.set batchnorm_stats__across_combine.num_vgpr, 16
+	.set batchnorm_stats__across_combine.num_vgpr, 40
 	.set batchnorm_stats__across_combine.num_agpr, 0
-	.set batchnorm_stats__across_combine.numbered_sgpr, 21
+	.set batchnorm_stats__across_combine.numbered_sgpr, 28
 	.set batchnorm_stats__across_combine.num_named_barrier, 0
 	.set batchnorm_stats__across_combine.private_seg_size, 0
 	.set batchnorm_stats__across_combine.uses_vcc, 1
@@ -4851,152 +4914,216 @@ batchnorm_stats__part0_x4:
 	.p2align	8
 	.type	batchnorm_stats__combine0,@function
 batchnorm_stats__combine0:
-	s_load_dword s20, s[0:1], 0x4c
-	s_load_dwordx4 s[4:7], s[0:1], 0x20
-	v_mov_b32_e32 v3, 0
+	s_load_dword s3, s[0:1], 0x4c
+	s_load_dwordx4 s[8:11], s[0:1], 0x20
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
+	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s20, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s4, s3, 16
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
-	v_cmp_gt_i64_e64 s[2:3], s[6:7], v[0:1]
+	s_and_b32 s16, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s4, v0, v[4:5]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s9
+	v_cmp_gt_i64_e64 s[2:3], s[10:11], v[0:1]
+	s_mov_b32 s19, 0
+	v_mov_b32_e32 v12, 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s8
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
 	v_mov_b32_e32 v5, 0
-	v_mov_b32_e32 v10, 0
-	s_and_saveexec_b64 s[6:7], s[2:3]
+	s_and_saveexec_b64 s[10:11], vcc
 	s_cbranch_execnz .LBB15_8
-	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s6, 0xffff, s20
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB15_13
+	s_or_b64 exec, exec, s[10:11]
+	s_cmp_lt_u32 s16, 2
+	s_cbranch_scc0 .LBB15_11
 .LBB15_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB15_14
+	s_cmp_lt_u32 s16, 3
+	s_cbranch_scc0 .LBB15_12
 .LBB15_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB15_15
+	s_cmp_lt_u32 s16, 5
+	s_cbranch_scc0 .LBB15_13
 .LBB15_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB15_16
+	s_cmp_lt_u32 s16, 9
+	s_cbranch_scc0 .LBB15_14
 .LBB15_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB15_17
+	s_cmp_lt_u32 s16, 17
+	s_cbranch_scc0 .LBB15_15
 .LBB15_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB15_18
+	s_cmp_lt_u32 s16, 33
+	s_cbranch_scc0 .LBB15_16
 .LBB15_7:
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc0 .LBB15_19
-	s_branch .LBB15_27
+	s_cmpk_lt_u32 s16, 0x41
+	s_cbranch_scc0 .LBB15_17
+	s_branch .LBB15_25
 .LBB15_8:
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
-	v_mov_b32_e32 v10, 0
+	s_load_dwordx4 s[12:15], s[0:1], 0x10
+	s_lshl_b32 s18, s16, 2
+	s_add_u32 s20, s8, -1
+	s_addc_u32 s21, s9, -1
+	v_mul_lo_u32 v5, v1, s8
+	v_mul_lo_u32 v10, v0, s9
+	v_mad_u64_u32 v[8:9], s[4:5], v0, s8, 0
+	s_mov_b32 s17, s19
+	v_add3_u32 v9, v9, v10, v5
+	s_lshl_b32 s22, s16, 1
+	s_mov_b32 s23, s19
+	s_mul_i32 s24, s16, 3
+	s_mov_b32 s25, s19
+	s_mov_b64 s[26:27], 0
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[12:13], vcc
-	s_cbranch_execz .LBB15_12
-	s_load_dwordx4 s[8:11], s[0:1], 0x10
-	v_mad_u64_u32 v[6:7], s[16:17], v0, s4, v[2:3]
-	v_mul_lo_u32 v5, v0, s5
-	v_mul_lo_u32 v8, v1, s4
-	s_and_b32 s14, s20, 0xffff
-	s_mov_b32 s15, 0
-	v_add3_u32 v7, v8, v7, v5
-	v_lshlrev_b64 v[6:7], 2, v[6:7]
-	s_lshl_b32 s16, s14, 2
-	s_mov_b32 s17, s15
-	s_mov_b64 s[18:19], 0
-	v_mov_b32_e32 v10, 0
-	v_mov_b32_e32 v5, 0
-	v_mov_b64_e32 v[8:9], v[2:3]
-.LBB15_10:
+	v_mov_b32_e32 v12, 0
+	v_mov_b32_e32 v13, s21
+	v_mov_b32_e32 v14, s20
+	v_mov_b64_e32 v[10:11], v[2:3]
+.LBB15_9:
+	v_cmp_lt_i64_e32 vcc, s[20:21], v[10:11]
+	v_lshl_add_u64 v[16:17], s[16:17], 0, v[10:11]
+	v_lshl_add_u64 v[18:19], s[22:23], 0, v[10:11]
+	v_cndmask_b32_e32 v23, v11, v13, vcc
+	v_cndmask_b32_e32 v22, v10, v14, vcc
+	v_lshl_add_u64 v[22:23], v[22:23], 0, v[8:9]
+	v_lshlrev_b64 v[22:23], 2, v[22:23]
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[12:13], s[8:9], 0, v[6:7]
-	v_lshl_add_u64 v[14:15], s[10:11], 0, v[6:7]
-	global_load_dword v3, v[12:13], off
-	global_load_dword v11, v[14:15], off
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[14:15]
-	v_cmp_le_i64_e32 vcc, s[4:5], v[8:9]
-	v_lshl_add_u64 v[6:7], v[6:7], 0, s[16:17]
-	s_or_b64 s[18:19], vcc, s[18:19]
+	v_lshl_add_u64 v[30:31], s[12:13], 0, v[22:23]
+	v_lshl_add_u64 v[22:23], s[14:15], 0, v[22:23]
+	global_load_dword v3, v[30:31], off
+	global_load_dword v15, v[22:23], off
+	v_lshl_add_u64 v[20:21], s[24:25], 0, v[10:11]
+	v_cmp_lt_i64_e32 vcc, s[20:21], v[16:17]
+	v_cmp_lt_i64_e64 s[4:5], s[20:21], v[18:19]
+	v_cmp_lt_i64_e64 s[6:7], s[20:21], v[20:21]
+	v_cndmask_b32_e32 v25, v17, v13, vcc
+	v_cndmask_b32_e32 v24, v16, v14, vcc
+	v_cndmask_b32_e64 v27, v19, v13, s[4:5]
+	v_cndmask_b32_e64 v29, v21, v13, s[6:7]
+	v_cndmask_b32_e64 v26, v18, v14, s[4:5]
+	v_cndmask_b32_e64 v28, v20, v14, s[6:7]
+	v_lshl_add_u64 v[24:25], v[24:25], 0, v[8:9]
+	v_lshl_add_u64 v[26:27], v[26:27], 0, v[8:9]
+	v_lshl_add_u64 v[28:29], v[28:29], 0, v[8:9]
+	v_lshlrev_b64 v[24:25], 2, v[24:25]
+	v_lshlrev_b64 v[26:27], 2, v[26:27]
+	v_lshlrev_b64 v[28:29], 2, v[28:29]
+	v_lshl_add_u64 v[22:23], s[12:13], 0, v[24:25]
+	v_lshl_add_u64 v[24:25], s[14:15], 0, v[24:25]
+	v_lshl_add_u64 v[30:31], s[12:13], 0, v[26:27]
+	v_lshl_add_u64 v[26:27], s[14:15], 0, v[26:27]
+	v_lshl_add_u64 v[32:33], s[12:13], 0, v[28:29]
+	v_lshl_add_u64 v[28:29], s[14:15], 0, v[28:29]
+	global_load_dword v34, v[22:23], off
+	global_load_dword v35, v[24:25], off
+	global_load_dword v36, v[30:31], off
+	global_load_dword v37, v[26:27], off
+	global_load_dword v38, v[32:33], off
+	global_load_dword v39, v[28:29], off
+	v_lshl_add_u64 v[22:23], v[10:11], 0, s[18:19]
+	v_cmp_ge_i64_e32 vcc, v[22:23], v[6:7]
+	s_or_b64 s[26:27], vcc, s[26:27]
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[10:11]
+	v_mov_b64_e32 v[10:11], v[22:23]
+	s_waitcnt vmcnt(7)
+	v_add_f32_e32 v3, v12, v3
+	s_waitcnt vmcnt(6)
+	v_add_f32_e32 v15, v5, v15
+	v_cndmask_b32_e32 v3, v12, v3, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[16:17]
+	s_waitcnt vmcnt(5)
+	v_add_f32_e32 v12, v3, v34
+	s_waitcnt vmcnt(4)
+	v_add_f32_e32 v15, v5, v35
+	v_cndmask_b32_e32 v3, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v12, v3, v36
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v15, v5, v37
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[18:19]
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
 	s_waitcnt vmcnt(1)
-	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v3, v38
 	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v10, v10, v11
-	s_andn2_b64 exec, exec, s[18:19]
-	s_cbranch_execnz .LBB15_10
-	s_or_b64 exec, exec, s[18:19]
-.LBB15_12:
-	s_or_b64 exec, exec, s[12:13]
-	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s6, 0xffff, s20
-	s_cmp_lt_u32 s6, 2
+	v_add_f32_e32 v15, v5, v39
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[20:21]
+	s_nop 1
+	v_cndmask_b32_e32 v12, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	s_andn2_b64 exec, exec, s[26:27]
+	s_cbranch_execnz .LBB15_9
+	s_or_b64 exec, exec, s[26:27]
+	s_or_b64 exec, exec, s[10:11]
+	s_cmp_lt_u32 s16, 2
 	s_cbranch_scc1 .LBB15_2
-.LBB15_13:
+.LBB15_11:
+	v_add_f32_dpp v12, v12, v12 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v10, v10, v10 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 3
+	s_cmp_lt_u32 s16, 3
 	s_cbranch_scc1 .LBB15_3
-.LBB15_14:
+.LBB15_12:
+	v_add_f32_dpp v12, v12, v12 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v10, v10, v10 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 5
+	s_cmp_lt_u32 s16, 5
 	s_cbranch_scc1 .LBB15_4
-.LBB15_15:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v6, v10 offset:swizzle(SWAP,4)
+.LBB15_13:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v10, v10, v6
-	s_cmp_lt_u32 s6, 9
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s16, 9
 	s_cbranch_scc1 .LBB15_5
-.LBB15_16:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v6, v10 offset:swizzle(SWAP,8)
+.LBB15_14:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v10, v10, v6
-	s_cmp_lt_u32 s6, 17
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s16, 17
 	s_cbranch_scc1 .LBB15_6
-.LBB15_17:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v6, v10 offset:swizzle(SWAP,16)
+.LBB15_15:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v10, v10, v6
-	s_cmp_lt_u32 s6, 33
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s16, 33
 	s_cbranch_scc1 .LBB15_7
-.LBB15_18:
+.LBB15_16:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
-	ds_bpermute_b32 v6, v3, v5
-	ds_bpermute_b32 v3, v3, v10
+	ds_bpermute_b32 v6, v3, v12
+	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v6
+	v_add_f32_e32 v12, v12, v6
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v10, v10, v3
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB15_27
-.LBB15_19:
+	v_add_f32_e32 v5, v5, v3
+	s_cmpk_lt_u32 s16, 0x41
+	s_cbranch_scc1 .LBB15_25
+.LBB15_17:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s16, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 6, v2
 	v_add_lshl_u32 v4, v3, v4, 2
-	ds_write2_b32 v4, v5, v10 offset1:16
+	ds_write2_b32 v4, v12, v5 offset1:16
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s16, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v6, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v6
+	v_cmp_gt_u32_e64 s[4:5], s6, v6
 	v_mov_b32_e32 v4, 0
 	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
@@ -5008,67 +5135,67 @@ batchnorm_stats__combine0:
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_dpp v3, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_cndmask_b32_e64 v8, 0, 1, vcc
+	v_cndmask_b32_e64 v7, 0, 1, vcc
 	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v6, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	ds_swizzle_b32 v4, v3 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v7, v6 offset:swizzle(SWAP,4)
-	v_cmp_ne_u32_e64 s[4:5], 1, v8
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[4:5], 1, v7
 	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v3, v4
+	v_add_f32_e32 v12, v3, v4
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v10, v6, v7
-	s_cbranch_vccz .LBB15_30
+	v_add_f32_e32 v5, v5, v6
+	s_cbranch_vccz .LBB15_28
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB15_31
-.LBB15_25:
+	s_cbranch_vccz .LBB15_29
+.LBB15_23:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB15_27
-.LBB15_26:
+	s_cbranch_vccnz .LBB15_25
+.LBB15_24:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
-	ds_bpermute_b32 v4, v3, v5
-	ds_bpermute_b32 v3, v3, v10
+	ds_bpermute_b32 v4, v3, v12
+	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v4
+	v_add_f32_e32 v12, v12, v4
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v10, v10, v3
-.LBB15_27:
+	v_add_f32_e32 v5, v5, v3
+.LBB15_25:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB15_29
+	s_cbranch_execz .LBB15_27
 	s_load_dwordx4 s[0:3], s[0:1], 0x0
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[2:3], s[2:3], 0, v[0:1]
 	v_lshl_add_u64 v[0:1], s[0:1], 0, v[0:1]
-	global_store_dword v[0:1], v5, off
-	global_store_dword v[2:3], v10, off
-.LBB15_29:
+	global_store_dword v[0:1], v12, off
+	global_store_dword v[2:3], v5, off
+.LBB15_27:
 	s_endpgm
-.LBB15_30:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v4, v10 offset:swizzle(SWAP,8)
+.LBB15_28:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v10, v10, v4
+	v_add_f32_e32 v5, v5, v4
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB15_25
-.LBB15_31:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v4, v10 offset:swizzle(SWAP,16)
+	s_cbranch_vccnz .LBB15_23
+.LBB15_29:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v10, v10, v4
+	v_add_f32_e32 v5, v5, v4
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB15_26
-	s_branch .LBB15_27
+	s_cbranch_vccz .LBB15_24
+	s_branch .LBB15_25
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel batchnorm_stats__combine0
@@ -5090,9 +5217,9 @@ batchnorm_stats__combine0:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 16
-		.amdhsa_next_free_sgpr 21
-		.amdhsa_accum_offset 16
+		.amdhsa_next_free_vgpr 40
+		.amdhsa_next_free_sgpr 28
+		.amdhsa_accum_offset 40
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -5115,9 +5242,9 @@ batchnorm_stats__combine0:
 .Lfunc_end15:
 	.size	batchnorm_stats__combine0, .Lfunc_end15-batchnorm_stats__combine0
 
-	.set batchnorm_stats__combine0.num_vgpr, 16
+	.set batchnorm_stats__combine0.num_vgpr, 40
 	.set batchnorm_stats__combine0.num_agpr, 0
-	.set batchnorm_stats__combine0.numbered_sgpr, 21
+	.set batchnorm_stats__combine0.numbered_sgpr, 28
 	.set batchnorm_stats__combine0.num_named_barrier, 0
 	.set batchnorm_stats__combine0.private_seg_size, 0
 	.set batchnorm_stats__combine0.uses_vcc, 1
@@ -5743,10 +5870,2008 @@ batchnorm_stats__streamed_x4:
 	.set batchnorm_stats__streamed_x4.has_dyn_sized_stack, 0
 	.set batchnorm_stats__streamed_x4.has_recursion, 0
 	.set batchnorm_stats__streamed_x4.has_indirect_call, 0
+	.globl	batchnorm_stats__across_x1
+	.p2align	8
+	.type	batchnorm_stats__across_x1,@function
+batchnorm_stats__across_x1:
+	s_mov_b32 s34, s3
+	s_load_dword s3, s[0:1], 0x44
+	s_load_dwordx4 s[44:47], s[0:1], 0x28
+	s_load_dwordx8 s[36:43], s[0:1], 0x8
+	v_and_b32_e32 v4, 0x3ff, v0
+	v_bfe_u32 v6, v0, 10, 10
+	v_mov_b32_e32 v5, 0
+	s_waitcnt lgkmcnt(0)
+	s_and_b32 s33, s3, 0xffff
+	v_mov_b32_e32 v0, s2
+	s_lshr_b32 s48, s3, 16
+	v_mad_i64_i32 v[0:1], s[2:3], s33, v0, v[4:5]
+	s_mul_i32 s2, s42, s41
+	s_mul_hi_u32 s3, s42, s40
+	s_add_i32 s2, s3, s2
+	s_mul_i32 s3, s43, s40
+	s_add_i32 s41, s2, s3
+	s_mul_i32 s40, s42, s40
+	v_mov_b32_e32 v2, s47
+	v_cmp_gt_i64_e32 vcc, s[40:41], v[0:1]
+	s_lshl_b32 s4, s48, 4
+	v_mov_b32_e32 v7, v5
+	v_cndmask_b32_e32 v9, 0, v2, vcc
+	v_mov_b32_e32 v2, s46
+	v_cndmask_b32_e32 v8, 0, v2, vcc
+	v_mov_b32_e32 v2, s34
+	v_mad_i64_i32 v[10:11], s[2:3], s4, v2, v[6:7]
+	s_mov_b32 s49, 0
+	s_ashr_i32 s35, s34, 31
+	v_cmp_lt_i64_e64 s[2:3], v[10:11], v[8:9]
+	v_mov_b32_e32 v3, 0
+	v_mov_b32_e32 v2, 0
+	s_and_saveexec_b64 s[42:43], s[2:3]
+	s_cbranch_execnz .LBB17_4
+	s_or_b64 exec, exec, s[42:43]
+	s_cmp_lt_u32 s48, 2
+	v_cmp_eq_u32_e64 s[0:1], 0, v6
+	s_cbranch_scc0 .LBB17_39
+.LBB17_2:
+	s_and_b64 s[0:1], s[0:1], vcc
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execnz .LBB17_53
+.LBB17_3:
+	s_endpgm
+.LBB17_4:
+	s_load_dwordx2 s[0:1], s[0:1], 0x0
+	s_mul_i32 s2, s45, s4
+	s_mul_hi_u32 s3, s44, s4
+	s_mul_i32 s46, s44, s4
+	s_add_i32 s47, s3, s2
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[12:13], v[0:1], 2, s[0:1]
+	s_lshl_b32 s56, s48, 1
+	s_mul_i32 s57, s48, 3
+	s_lshl_b32 s58, s48, 2
+	s_mul_i32 s59, s48, 5
+	s_mul_i32 s60, s48, 6
+	s_mul_i32 s61, s48, 7
+	s_lshl_b32 s62, s48, 3
+	s_mul_i32 s63, s48, 9
+	s_mul_i32 s64, s48, 10
+	s_mul_i32 s65, s48, 11
+	s_mul_i32 s66, s48, 12
+	s_mul_i32 s67, s48, 13
+	s_mul_i32 s68, s48, 14
+	s_mul_i32 s69, s48, 15
+	s_mov_b64 s[50:51], 0
+	v_mov_b32_e32 v2, 0
+	s_mov_b64 s[52:53], 0x7fffffff
+	v_bfrev_b32_e32 v3, -2
+	s_branch .LBB17_6
+.LBB17_5:
+	s_or_b64 exec, exec, s[54:55]
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v14, 0, v16
+	v_fma_f32 v15, v16, v16, 0
+	v_cndmask_b32_e64 v14, 0, v14, s[0:1]
+	v_cndmask_b32_e64 v15, 0, v15, s[0:1]
+	v_add_f32_e32 v16, v14, v7
+	v_fma_f32 v7, v7, v7, v15
+	v_cndmask_b32_e64 v14, v14, v16, s[2:3]
+	v_cndmask_b32_e64 v7, v15, v7, s[2:3]
+	v_add_f32_e32 v15, v14, v19
+	v_fma_f32 v16, v19, v19, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[4:5]
+	v_cndmask_b32_e64 v7, v7, v16, s[4:5]
+	v_add_f32_e32 v15, v14, v18
+	v_fma_f32 v16, v18, v18, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[6:7]
+	v_cndmask_b32_e64 v7, v7, v16, s[6:7]
+	v_add_f32_e32 v15, v14, v21
+	v_fma_f32 v16, v21, v21, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[8:9]
+	v_cndmask_b32_e64 v7, v7, v16, s[8:9]
+	v_add_f32_e32 v15, v14, v20
+	v_fma_f32 v16, v20, v20, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[10:11]
+	v_cndmask_b32_e64 v7, v7, v16, s[10:11]
+	v_add_f32_e32 v15, v14, v23
+	v_fma_f32 v16, v23, v23, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[12:13]
+	v_cndmask_b32_e64 v7, v7, v16, s[12:13]
+	v_add_f32_e32 v15, v14, v22
+	v_fma_f32 v16, v22, v22, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[14:15]
+	v_cndmask_b32_e64 v7, v7, v16, s[14:15]
+	v_add_f32_e32 v15, v14, v25
+	v_fma_f32 v16, v25, v25, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[16:17]
+	v_cndmask_b32_e64 v7, v7, v16, s[16:17]
+	v_add_f32_e32 v15, v14, v24
+	v_fma_f32 v16, v24, v24, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[18:19]
+	v_cndmask_b32_e64 v7, v7, v16, s[18:19]
+	v_add_f32_e32 v15, v14, v27
+	v_fma_f32 v16, v27, v27, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[20:21]
+	v_cndmask_b32_e64 v7, v7, v16, s[20:21]
+	v_add_f32_e32 v15, v14, v26
+	v_fma_f32 v16, v26, v26, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[22:23]
+	v_cndmask_b32_e64 v7, v7, v16, s[22:23]
+	v_add_f32_e32 v15, v14, v29
+	v_fma_f32 v16, v29, v29, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[24:25]
+	v_cndmask_b32_e64 v7, v7, v16, s[24:25]
+	v_add_f32_e32 v15, v14, v28
+	v_fma_f32 v16, v28, v28, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[26:27]
+	v_cndmask_b32_e64 v7, v7, v16, s[26:27]
+	v_add_f32_e32 v15, v14, v31
+	v_fma_f32 v16, v31, v31, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[28:29]
+	v_cndmask_b32_e64 v7, v7, v16, s[28:29]
+	v_lshl_add_u64 v[10:11], v[10:11], 0, s[46:47]
+	v_add_f32_e32 v15, v14, v30
+	v_fma_f32 v16, v30, v30, v7
+	v_cndmask_b32_e64 v14, v14, v15, s[30:31]
+	v_cndmask_b32_e64 v7, v7, v16, s[30:31]
+	v_cmp_ge_i64_e64 s[0:1], v[10:11], v[8:9]
+	v_add_f32_e32 v2, v2, v14
+	s_or_b64 s[50:51], s[0:1], s[50:51]
+	v_add_f32_e32 v5, v5, v7
+	s_andn2_b64 exec, exec, s[50:51]
+	s_cbranch_execz .LBB17_38
+.LBB17_6:
+	v_mov_b64_e32 v[16:17], v[10:11]
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v7, 0
+	v_mov_b64_e32 v[14:15], v[16:17]
+	v_sub_co_u32_e64 v16, s[0:1], v8, v16
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 1
+	v_subb_co_u32_e64 v17, s[0:1], v9, v17, s[0:1]
+	v_cmp_gt_i64_e64 s[0:1], s[52:53], v[16:17]
+	s_nop 1
+	v_cndmask_b32_e64 v17, v3, v16, s[0:1]
+	;;#ASMSTART
+	;;#ASMEND
+	v_mov_b32_e32 v16, v7
+	v_cmp_lt_i32_e64 s[0:1], 0, v17
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB17_8
+	v_mul_lo_u32 v16, s41, v14
+	v_mul_lo_u32 v20, s40, v15
+	v_mad_u64_u32 v[18:19], s[4:5], s40, v14, 0
+	v_add3_u32 v19, v19, v20, v16
+	v_lshl_add_u64 v[18:19], v[18:19], 2, v[12:13]
+	global_load_dword v16, v[18:19], off
+.LBB17_8:
+	s_or_b64 exec, exec, s[2:3]
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[2:3], s48, v17
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB17_10
+	v_mul_lo_u32 v7, s41, v14
+	v_mul_lo_u32 v20, s40, v15
+	v_mad_u64_u32 v[18:19], s[6:7], s40, v14, 0
+	v_add3_u32 v19, v19, v20, v7
+	v_lshl_add_u64 v[18:19], v[18:19], 2, v[12:13]
+	global_load_dword v7, v[18:19], off
+.LBB17_10:
+	s_or_b64 exec, exec, s[4:5]
+	v_mov_b32_e32 v18, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[4:5], s56, v17
+	v_mov_b32_e32 v19, v18
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	s_cbranch_execz .LBB17_12
+	v_mul_lo_u32 v19, s41, v14
+	v_mul_lo_u32 v22, s40, v15
+	v_mad_u64_u32 v[20:21], s[8:9], s40, v14, 0
+	v_add3_u32 v21, v21, v22, v19
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[12:13]
+	global_load_dword v19, v[20:21], off
+.LBB17_12:
+	s_or_b64 exec, exec, s[6:7]
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[6:7], s57, v17
+	s_and_saveexec_b64 s[8:9], s[6:7]
+	s_cbranch_execz .LBB17_14
+	v_mul_lo_u32 v18, s41, v14
+	v_mul_lo_u32 v22, s40, v15
+	v_mad_u64_u32 v[20:21], s[10:11], s40, v14, 0
+	v_add3_u32 v21, v21, v22, v18
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[12:13]
+	global_load_dword v18, v[20:21], off
+.LBB17_14:
+	s_or_b64 exec, exec, s[8:9]
+	v_mov_b32_e32 v20, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[8:9], s58, v17
+	v_mov_b32_e32 v21, v20
+	s_and_saveexec_b64 s[10:11], s[8:9]
+	s_cbranch_execz .LBB17_16
+	v_mul_lo_u32 v21, s41, v14
+	v_mul_lo_u32 v24, s40, v15
+	v_mad_u64_u32 v[22:23], s[12:13], s40, v14, 0
+	v_add3_u32 v23, v23, v24, v21
+	v_lshl_add_u64 v[22:23], v[22:23], 2, v[12:13]
+	global_load_dword v21, v[22:23], off
+.LBB17_16:
+	s_or_b64 exec, exec, s[10:11]
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[10:11], s59, v17
+	s_and_saveexec_b64 s[12:13], s[10:11]
+	s_cbranch_execz .LBB17_18
+	v_mul_lo_u32 v20, s41, v14
+	v_mul_lo_u32 v24, s40, v15
+	v_mad_u64_u32 v[22:23], s[14:15], s40, v14, 0
+	v_add3_u32 v23, v23, v24, v20
+	v_lshl_add_u64 v[22:23], v[22:23], 2, v[12:13]
+	global_load_dword v20, v[22:23], off
+.LBB17_18:
+	s_or_b64 exec, exec, s[12:13]
+	v_mov_b32_e32 v22, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[12:13], s60, v17
+	v_mov_b32_e32 v23, v22
+	s_and_saveexec_b64 s[14:15], s[12:13]
+	s_cbranch_execz .LBB17_20
+	v_mul_lo_u32 v23, s41, v14
+	v_mul_lo_u32 v26, s40, v15
+	v_mad_u64_u32 v[24:25], s[16:17], s40, v14, 0
+	v_add3_u32 v25, v25, v26, v23
+	v_lshl_add_u64 v[24:25], v[24:25], 2, v[12:13]
+	global_load_dword v23, v[24:25], off
+.LBB17_20:
+	s_or_b64 exec, exec, s[14:15]
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[14:15], s61, v17
+	s_and_saveexec_b64 s[16:17], s[14:15]
+	s_cbranch_execz .LBB17_22
+	v_mul_lo_u32 v22, s41, v14
+	v_mul_lo_u32 v26, s40, v15
+	v_mad_u64_u32 v[24:25], s[18:19], s40, v14, 0
+	v_add3_u32 v25, v25, v26, v22
+	v_lshl_add_u64 v[24:25], v[24:25], 2, v[12:13]
+	global_load_dword v22, v[24:25], off
+.LBB17_22:
+	s_or_b64 exec, exec, s[16:17]
+	v_mov_b32_e32 v24, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[16:17], s62, v17
+	v_mov_b32_e32 v25, v24
+	s_and_saveexec_b64 s[18:19], s[16:17]
+	s_cbranch_execz .LBB17_24
+	v_mul_lo_u32 v25, s41, v14
+	v_mul_lo_u32 v28, s40, v15
+	v_mad_u64_u32 v[26:27], s[20:21], s40, v14, 0
+	v_add3_u32 v27, v27, v28, v25
+	v_lshl_add_u64 v[26:27], v[26:27], 2, v[12:13]
+	global_load_dword v25, v[26:27], off
+.LBB17_24:
+	s_or_b64 exec, exec, s[18:19]
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[18:19], s63, v17
+	s_and_saveexec_b64 s[20:21], s[18:19]
+	s_cbranch_execz .LBB17_26
+	v_mul_lo_u32 v24, s41, v14
+	v_mul_lo_u32 v28, s40, v15
+	v_mad_u64_u32 v[26:27], s[22:23], s40, v14, 0
+	v_add3_u32 v27, v27, v28, v24
+	v_lshl_add_u64 v[26:27], v[26:27], 2, v[12:13]
+	global_load_dword v24, v[26:27], off
+.LBB17_26:
+	s_or_b64 exec, exec, s[20:21]
+	v_mov_b32_e32 v26, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[20:21], s64, v17
+	v_mov_b32_e32 v27, v26
+	s_and_saveexec_b64 s[22:23], s[20:21]
+	s_cbranch_execz .LBB17_28
+	v_mul_lo_u32 v27, s41, v14
+	v_mul_lo_u32 v30, s40, v15
+	v_mad_u64_u32 v[28:29], s[24:25], s40, v14, 0
+	v_add3_u32 v29, v29, v30, v27
+	v_lshl_add_u64 v[28:29], v[28:29], 2, v[12:13]
+	global_load_dword v27, v[28:29], off
+.LBB17_28:
+	s_or_b64 exec, exec, s[22:23]
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[22:23], s65, v17
+	s_and_saveexec_b64 s[24:25], s[22:23]
+	s_cbranch_execz .LBB17_30
+	v_mul_lo_u32 v26, s41, v14
+	v_mul_lo_u32 v30, s40, v15
+	v_mad_u64_u32 v[28:29], s[26:27], s40, v14, 0
+	v_add3_u32 v29, v29, v30, v26
+	v_lshl_add_u64 v[28:29], v[28:29], 2, v[12:13]
+	global_load_dword v26, v[28:29], off
+.LBB17_30:
+	s_or_b64 exec, exec, s[24:25]
+	v_mov_b32_e32 v28, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[24:25], s66, v17
+	v_mov_b32_e32 v29, v28
+	s_and_saveexec_b64 s[26:27], s[24:25]
+	s_cbranch_execz .LBB17_32
+	v_mul_lo_u32 v29, s41, v14
+	v_mul_lo_u32 v32, s40, v15
+	v_mad_u64_u32 v[30:31], s[28:29], s40, v14, 0
+	v_add3_u32 v31, v31, v32, v29
+	v_lshl_add_u64 v[30:31], v[30:31], 2, v[12:13]
+	global_load_dword v29, v[30:31], off
+.LBB17_32:
+	s_or_b64 exec, exec, s[26:27]
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[26:27], s67, v17
+	s_and_saveexec_b64 s[28:29], s[26:27]
+	s_cbranch_execz .LBB17_34
+	v_mul_lo_u32 v28, s41, v14
+	v_mul_lo_u32 v32, s40, v15
+	v_mad_u64_u32 v[30:31], s[30:31], s40, v14, 0
+	v_add3_u32 v31, v31, v32, v28
+	v_lshl_add_u64 v[30:31], v[30:31], 2, v[12:13]
+	global_load_dword v28, v[30:31], off
+.LBB17_34:
+	s_or_b64 exec, exec, s[28:29]
+	v_mov_b32_e32 v30, 0
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_cmp_lt_i32_e64 s[28:29], s68, v17
+	v_mov_b32_e32 v31, v30
+	s_and_saveexec_b64 s[30:31], s[28:29]
+	s_cbranch_execz .LBB17_36
+	v_mul_lo_u32 v31, s41, v14
+	v_mul_lo_u32 v34, s40, v15
+	v_mad_u64_u32 v[32:33], s[54:55], s40, v14, 0
+	v_add3_u32 v33, v33, v34, v31
+	v_lshl_add_u64 v[32:33], v[32:33], 2, v[12:13]
+	global_load_dword v31, v[32:33], off
+.LBB17_36:
+	s_or_b64 exec, exec, s[30:31]
+	v_cmp_lt_i32_e64 s[30:31], s69, v17
+	s_and_saveexec_b64 s[54:55], s[30:31]
+	s_cbranch_execz .LBB17_5
+	v_lshl_add_u64 v[14:15], v[14:15], 0, s[48:49]
+	v_mul_lo_u32 v17, s41, v14
+	v_mul_lo_u32 v30, s40, v15
+	v_mad_u64_u32 v[14:15], s[70:71], s40, v14, 0
+	v_add3_u32 v15, v15, v30, v17
+	v_lshl_add_u64 v[14:15], v[14:15], 2, v[12:13]
+	global_load_dword v30, v[14:15], off
+	s_branch .LBB17_5
+.LBB17_38:
+	s_or_b64 exec, exec, s[50:51]
+	v_mov_b32_e32 v3, v5
+	s_or_b64 exec, exec, s[42:43]
+	s_cmp_lt_u32 s48, 2
+	v_cmp_eq_u32_e64 s[0:1], 0, v6
+	s_cbranch_scc1 .LBB17_2
+.LBB17_39:
+	s_cmp_gt_u32 s33, 1
+	s_cbranch_scc0 .LBB17_54
+	s_cmp_gt_u32 s33, 2
+	s_cbranch_scc0 .LBB17_55
+.LBB17_41:
+	s_cmp_gt_u32 s33, 4
+	s_cbranch_scc0 .LBB17_56
+.LBB17_42:
+	s_cmp_gt_u32 s33, 8
+	s_cbranch_scc0 .LBB17_57
+.LBB17_43:
+	s_cmp_gt_u32 s33, 16
+	s_cbranch_scc0 .LBB17_58
+.LBB17_44:
+	s_cmp_gt_u32 s33, 32
+	s_cbranch_scc1 .LBB17_46
+.LBB17_45:
+	v_mbcnt_lo_u32_b32 v5, -1, 0
+	v_mbcnt_hi_u32_b32 v5, -1, v5
+	v_lshlrev_b32_e32 v5, 2, v5
+	v_xor_b32_e32 v5, 0x80, v5
+	ds_bpermute_b32 v7, v5, v2
+	ds_bpermute_b32 v5, v5, v3
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v2, v2, v7
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v3, v3, v5
+.LBB17_46:
+	v_mad_u32_u24 v5, v6, s33, v4
+	v_and_b32_e32 v6, 63, v5
+	v_cmp_gt_u32_e64 s[2:3], s33, v6
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	v_lshrrev_b32_e32 v5, 1, v5
+	v_and_b32_e32 v5, 0x3ffffe0, v5
+	v_add_lshl_u32 v5, v5, v4, 2
+	ds_write2st64_b32 v5, v2, v3 offset1:2
+	s_or_b64 exec, exec, s[4:5]
+	s_waitcnt lgkmcnt(0)
+	s_barrier
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB17_52
+	v_lshlrev_b32_e32 v2, 2, v4
+	ds_read2st64_b32 v[2:3], v2 offset1:2
+	s_mul_i32 s4, s48, s33
+	s_ashr_i32 s4, s4, 6
+	s_cmp_lt_i32 s4, 2
+	s_cbranch_scc1 .LBB17_52
+	s_movk_i32 s5, 0x80
+	s_add_i32 s4, s4, -1
+	v_lshl_add_u32 v4, v4, 2, s5
+.LBB17_51:
+	ds_read2st64_b32 v[6:7], v4 offset1:2
+	s_add_i32 s4, s4, -1
+	v_add_u32_e32 v4, 0x80, v4
+	s_cmp_lg_u32 s4, 0
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v2, v2, v6
+	v_add_f32_e32 v3, v3, v7
+	s_cbranch_scc1 .LBB17_51
+.LBB17_52:
+	s_or_b64 exec, exec, s[2:3]
+	s_and_b64 s[0:1], s[0:1], vcc
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB17_3
+.LBB17_53:
+	v_mov_b64_e32 v[4:5], s[34:35]
+	v_mad_u64_u32 v[4:5], s[0:1], v0, s44, v[4:5]
+	v_mul_lo_u32 v0, v0, s45
+	v_mul_lo_u32 v1, v1, s44
+	v_add3_u32 v5, v1, v5, v0
+	v_lshlrev_b64 v[0:1], 2, v[4:5]
+	v_lshl_add_u64 v[4:5], s[36:37], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[38:39], 0, v[0:1]
+	s_waitcnt lgkmcnt(0)
+	global_store_dword v[4:5], v2, off
+	global_store_dword v[0:1], v3, off
+	s_endpgm
+.LBB17_54:
+	v_add_f32_dpp v2, v2, v2 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v3, v3, v3 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cmp_gt_u32 s33, 2
+	s_cbranch_scc1 .LBB17_41
+.LBB17_55:
+	v_add_f32_dpp v2, v2, v2 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cmp_gt_u32 s33, 4
+	s_cbranch_scc1 .LBB17_42
+.LBB17_56:
+	ds_swizzle_b32 v5, v2 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v7, v3 offset:swizzle(SWAP,4)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v2, v2, v5
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v3, v3, v7
+	s_cmp_gt_u32 s33, 8
+	s_cbranch_scc1 .LBB17_43
+.LBB17_57:
+	ds_swizzle_b32 v5, v2 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v7, v3 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v2, v2, v5
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v3, v3, v7
+	s_cmp_gt_u32 s33, 16
+	s_cbranch_scc1 .LBB17_44
+.LBB17_58:
+	ds_swizzle_b32 v5, v2 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v7, v3 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v2, v2, v5
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v3, v3, v7
+	s_cmp_gt_u32 s33, 32
+	s_cbranch_scc0 .LBB17_45
+	s_branch .LBB17_46
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel batchnorm_stats__across_x1
+		.amdhsa_group_segment_fixed_size 1024
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 312
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 1
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 1
+		.amdhsa_next_free_vgpr 35
+		.amdhsa_next_free_sgpr 72
+		.amdhsa_accum_offset 36
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end17:
+	.size	batchnorm_stats__across_x1, .Lfunc_end17-batchnorm_stats__across_x1
+
+	.set batchnorm_stats__across_x1.num_vgpr, 35
+	.set batchnorm_stats__across_x1.num_agpr, 0
+	.set batchnorm_stats__across_x1.numbered_sgpr, 72
+	.set batchnorm_stats__across_x1.num_named_barrier, 0
+	.set batchnorm_stats__across_x1.private_seg_size, 0
+	.set batchnorm_stats__across_x1.uses_vcc, 1
+	.set batchnorm_stats__across_x1.uses_flat_scratch, 0
+	.set batchnorm_stats__across_x1.has_dyn_sized_stack, 0
+	.set batchnorm_stats__across_x1.has_recursion, 0
+	.set batchnorm_stats__across_x1.has_indirect_call, 0
 	.globl	batchnorm_stats__part0_x1
 	.p2align	8
 	.type	batchnorm_stats__part0_x1,@function
 batchnorm_stats__part0_x1:
+	s_mov_b32 s48, s3
+	s_load_dword s3, s[0:1], 0x4c
+	s_load_dwordx8 s[36:43], s[0:1], 0x8
+	s_load_dwordx4 s[44:47], s[0:1], 0x28
+	s_load_dwordx2 s[4:5], s[0:1], 0x38
+	v_bfe_u32 v4, v0, 10, 10
+	s_waitcnt lgkmcnt(0)
+	s_lshr_b32 s6, s3, 16
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v1, s2
+	s_and_b32 s33, s3, 0xffff
+	v_mad_i64_i32 v[2:3], s[2:3], s6, v1, v[4:5]
+	s_mul_i32 s2, s4, s41
+	s_mul_hi_u32 s3, s4, s40
+	s_add_i32 s2, s3, s2
+	s_mul_i32 s3, s5, s40
+	s_add_i32 s2, s2, s3
+	s_mul_i32 s3, s4, s40
+	v_mov_b32_e32 v1, s2
+	v_cmp_gt_i64_e64 s[34:35], s[44:45], v[2:3]
+	v_bfe_u32 v12, v0, 6, 4
+	s_lshl_b32 s2, s33, 4
+	v_cndmask_b32_e64 v7, 0, v1, s[34:35]
+	v_mov_b32_e32 v1, s3
+	v_cndmask_b32_e64 v6, 0, v1, s[34:35]
+	v_and_b32_e32 v1, 63, v0
+	v_lshl_or_b32 v8, v12, 10, v1
+	v_mov_b32_e32 v9, v5
+	v_mov_b32_e32 v10, s48
+	v_mad_i64_i32 v[8:9], s[4:5], s2, v10, v[8:9]
+	s_ashr_i32 s49, s48, 31
+	v_cmp_lt_i64_e32 vcc, v[8:9], v[6:7]
+	v_mov_b32_e32 v14, 0
+	v_mov_b32_e32 v13, 0
+	s_and_saveexec_b64 s[50:51], vcc
+	s_cbranch_execz .LBB18_36
+	s_mul_i32 s3, s47, s2
+	s_mul_hi_u32 s4, s46, s2
+	s_mul_i32 s52, s46, s2
+	s_add_i32 s2, s40, -1
+	s_load_dwordx2 s[0:1], s[0:1], 0x0
+	s_flbit_i32_b32 s2, s2
+	s_add_i32 s53, s4, s3
+	s_min_u32 s4, s2, 32
+	s_ashr_i64 s[2:3], s[42:43], s4
+	s_add_i32 s58, s2, 1
+	s_sub_i32 s2, 0, s40
+	s_sub_i32 s59, 32, s4
+	v_mov_b32_e32 v15, s2
+	s_mov_b64 s[42:43], 0
+	v_mov_b32_e32 v13, 0
+	s_mov_b64 s[54:55], 0x7fffffff
+	v_bfrev_b32_e32 v16, -2
+	s_movk_i32 s60, 0x80
+	s_movk_i32 s61, 0xc0
+	s_movk_i32 s62, 0x100
+	s_movk_i32 s63, 0x140
+	s_movk_i32 s64, 0x180
+	s_movk_i32 s65, 0x1c0
+	s_movk_i32 s66, 0x200
+	s_movk_i32 s67, 0x240
+	s_movk_i32 s68, 0x280
+	s_movk_i32 s69, 0x2c0
+	s_movk_i32 s70, 0x300
+	s_movk_i32 s71, 0x340
+	s_movk_i32 s72, 0x380
+	s_movk_i32 s73, 0x3c0
+	v_mov_b32_e32 v14, 0
+	;;#ASMSTART
+	;;#ASMEND
+	s_branch .LBB18_3
+.LBB18_2:
+	s_or_b64 exec, exec, s[56:57]
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v10, 0, v17
+	v_fma_f32 v17, v17, v17, 0
+	v_cndmask_b32_e32 v10, 0, v10, vcc
+	v_cndmask_b32_e32 v17, 0, v17, vcc
+	v_add_f32_e32 v18, v10, v11
+	v_fma_f32 v11, v11, v11, v17
+	v_cndmask_b32_e64 v10, v10, v18, s[2:3]
+	v_cndmask_b32_e64 v11, v17, v11, s[2:3]
+	v_add_f32_e32 v17, v10, v20
+	v_fma_f32 v18, v20, v20, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[4:5]
+	v_cndmask_b32_e64 v11, v11, v18, s[4:5]
+	v_add_f32_e32 v17, v10, v19
+	v_fma_f32 v18, v19, v19, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[6:7]
+	v_cndmask_b32_e64 v11, v11, v18, s[6:7]
+	v_add_f32_e32 v17, v10, v22
+	v_fma_f32 v18, v22, v22, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[8:9]
+	v_cndmask_b32_e64 v11, v11, v18, s[8:9]
+	v_add_f32_e32 v17, v10, v21
+	v_fma_f32 v18, v21, v21, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[10:11]
+	v_cndmask_b32_e64 v11, v11, v18, s[10:11]
+	v_add_f32_e32 v17, v10, v24
+	v_fma_f32 v18, v24, v24, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[12:13]
+	v_cndmask_b32_e64 v11, v11, v18, s[12:13]
+	v_add_f32_e32 v17, v10, v23
+	v_fma_f32 v18, v23, v23, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[14:15]
+	v_cndmask_b32_e64 v11, v11, v18, s[14:15]
+	v_add_f32_e32 v17, v10, v26
+	v_fma_f32 v18, v26, v26, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[16:17]
+	v_cndmask_b32_e64 v11, v11, v18, s[16:17]
+	v_add_f32_e32 v17, v10, v25
+	v_fma_f32 v18, v25, v25, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[18:19]
+	v_cndmask_b32_e64 v11, v11, v18, s[18:19]
+	v_add_f32_e32 v17, v10, v28
+	v_fma_f32 v18, v28, v28, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[20:21]
+	v_cndmask_b32_e64 v11, v11, v18, s[20:21]
+	v_add_f32_e32 v17, v10, v27
+	v_fma_f32 v18, v27, v27, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[22:23]
+	v_cndmask_b32_e64 v11, v11, v18, s[22:23]
+	v_add_f32_e32 v17, v10, v30
+	v_fma_f32 v18, v30, v30, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[24:25]
+	v_cndmask_b32_e64 v11, v11, v18, s[24:25]
+	v_add_f32_e32 v17, v10, v29
+	v_fma_f32 v18, v29, v29, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[26:27]
+	v_cndmask_b32_e64 v11, v11, v18, s[26:27]
+	v_add_f32_e32 v17, v10, v32
+	v_fma_f32 v18, v32, v32, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[28:29]
+	v_cndmask_b32_e64 v11, v11, v18, s[28:29]
+	v_lshl_add_u64 v[8:9], v[8:9], 0, s[52:53]
+	v_add_f32_e32 v17, v10, v31
+	v_fma_f32 v18, v31, v31, v11
+	v_cndmask_b32_e64 v10, v10, v17, s[30:31]
+	v_cndmask_b32_e64 v11, v11, v18, s[30:31]
+	v_cmp_ge_i64_e32 vcc, v[8:9], v[6:7]
+	v_add_f32_e32 v13, v13, v10
+	s_or_b64 s[42:43], vcc, s[42:43]
+	v_add_f32_e32 v14, v14, v11
+	s_andn2_b64 exec, exec, s[42:43]
+	s_cbranch_execz .LBB18_35
+.LBB18_3:
+	v_mov_b64_e32 v[18:19], v[8:9]
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_mov_b64_e32 v[10:11], v[18:19]
+	v_sub_co_u32_e32 v18, vcc, v6, v18
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 1
+	v_subb_co_u32_e32 v19, vcc, v7, v19, vcc
+	v_cmp_gt_i64_e32 vcc, s[54:55], v[18:19]
+	v_mov_b32_e32 v11, 0
+	v_mov_b32_e32 v17, v11
+	v_cndmask_b32_e32 v18, v16, v18, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v18
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB18_5
+	v_lshlrev_b32_e32 v17, 1, v10
+	v_mul_hi_u32 v17, v17, s58
+	v_lshrrev_b32_e32 v17, s59, v17
+	v_mad_u64_u32 v[22:23], s[4:5], s44, v17, v[2:3]
+	v_mov_b32_e32 v24, v23
+	v_mad_u64_u32 v[24:25], s[4:5], s45, v17, v[24:25]
+	v_mad_u64_u32 v[20:21], s[4:5], v17, v15, v[10:11]
+	v_mul_lo_u32 v17, v24, s40
+	v_mul_lo_u32 v19, v22, s41
+	v_mad_u64_u32 v[22:23], s[4:5], v22, s40, 0
+	v_add3_u32 v23, v23, v19, v17
+	v_mov_b32_e32 v21, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[0:1]
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[22:23]
+	global_load_dword v17, v[20:21], off
+.LBB18_5:
+	s_or_b64 exec, exec, s[2:3]
+	v_cmp_lt_i32_e64 s[2:3], 64, v18
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB18_7
+	v_add_u32_e32 v20, 64, v10
+	v_lshlrev_b32_e32 v11, 1, v20
+	v_mul_hi_u32 v11, s58, v11
+	v_lshrrev_b32_e32 v11, s59, v11
+	v_mad_u64_u32 v[22:23], s[6:7], s44, v11, v[2:3]
+	v_mov_b32_e32 v24, v23
+	v_mad_u64_u32 v[24:25], s[6:7], s45, v11, v[24:25]
+	v_mad_u64_u32 v[20:21], s[6:7], v11, v15, v[20:21]
+	v_mul_lo_u32 v11, v24, s40
+	v_mul_lo_u32 v19, v22, s41
+	v_mad_u64_u32 v[22:23], s[6:7], v22, s40, 0
+	v_add3_u32 v23, v23, v19, v11
+	v_mov_b32_e32 v21, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[0:1]
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[22:23]
+	global_load_dword v11, v[20:21], off
+.LBB18_7:
+	s_or_b64 exec, exec, s[4:5]
+	v_mov_b32_e32 v19, 0
+	v_cmp_lt_i32_e64 s[4:5], s60, v18
+	v_mov_b32_e32 v20, v19
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	s_cbranch_execz .LBB18_9
+	v_add_u32_e32 v20, 0x80, v10
+	v_lshlrev_b32_e32 v21, 1, v20
+	v_mul_hi_u32 v21, s58, v21
+	v_lshrrev_b32_e32 v25, s59, v21
+	v_mad_u64_u32 v[22:23], s[8:9], s44, v25, v[2:3]
+	v_mov_b32_e32 v24, v23
+	v_mad_u64_u32 v[20:21], s[8:9], v25, v15, v[20:21]
+	v_mad_u64_u32 v[24:25], s[8:9], s45, v25, v[24:25]
+	v_mul_lo_u32 v24, v24, s40
+	v_mul_lo_u32 v25, v22, s41
+	v_mad_u64_u32 v[22:23], s[8:9], v22, s40, 0
+	v_add3_u32 v23, v23, v25, v24
+	v_mov_b32_e32 v21, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[0:1]
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[22:23]
+	global_load_dword v20, v[20:21], off
+.LBB18_9:
+	s_or_b64 exec, exec, s[6:7]
+	v_cmp_lt_i32_e64 s[6:7], s61, v18
+	s_and_saveexec_b64 s[8:9], s[6:7]
+	s_cbranch_execz .LBB18_11
+	v_add_u32_e32 v22, 0xc0, v10
+	v_lshlrev_b32_e32 v19, 1, v22
+	v_mul_hi_u32 v19, s58, v19
+	v_lshrrev_b32_e32 v19, s59, v19
+	v_mad_u64_u32 v[24:25], s[10:11], s44, v19, v[2:3]
+	v_mov_b32_e32 v26, v25
+	v_mad_u64_u32 v[26:27], s[10:11], s45, v19, v[26:27]
+	v_mad_u64_u32 v[22:23], s[10:11], v19, v15, v[22:23]
+	v_mul_lo_u32 v19, v26, s40
+	v_mul_lo_u32 v21, v24, s41
+	v_mad_u64_u32 v[24:25], s[10:11], v24, s40, 0
+	v_add3_u32 v25, v25, v21, v19
+	v_mov_b32_e32 v23, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[24:25], v[24:25], 2, s[0:1]
+	v_lshl_add_u64 v[22:23], v[22:23], 2, v[24:25]
+	global_load_dword v19, v[22:23], off
+.LBB18_11:
+	s_or_b64 exec, exec, s[8:9]
+	v_mov_b32_e32 v21, 0
+	v_cmp_lt_i32_e64 s[8:9], s62, v18
+	v_mov_b32_e32 v22, v21
+	s_and_saveexec_b64 s[10:11], s[8:9]
+	s_cbranch_execz .LBB18_13
+	v_add_u32_e32 v22, 0x100, v10
+	v_lshlrev_b32_e32 v23, 1, v22
+	v_mul_hi_u32 v23, s58, v23
+	v_lshrrev_b32_e32 v27, s59, v23
+	v_mad_u64_u32 v[24:25], s[12:13], s44, v27, v[2:3]
+	v_mov_b32_e32 v26, v25
+	v_mad_u64_u32 v[22:23], s[12:13], v27, v15, v[22:23]
+	v_mad_u64_u32 v[26:27], s[12:13], s45, v27, v[26:27]
+	v_mul_lo_u32 v26, v26, s40
+	v_mul_lo_u32 v27, v24, s41
+	v_mad_u64_u32 v[24:25], s[12:13], v24, s40, 0
+	v_add3_u32 v25, v25, v27, v26
+	v_mov_b32_e32 v23, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[24:25], v[24:25], 2, s[0:1]
+	v_lshl_add_u64 v[22:23], v[22:23], 2, v[24:25]
+	global_load_dword v22, v[22:23], off
+.LBB18_13:
+	s_or_b64 exec, exec, s[10:11]
+	v_cmp_lt_i32_e64 s[10:11], s63, v18
+	s_and_saveexec_b64 s[12:13], s[10:11]
+	s_cbranch_execz .LBB18_15
+	v_add_u32_e32 v24, 0x140, v10
+	v_lshlrev_b32_e32 v21, 1, v24
+	v_mul_hi_u32 v21, s58, v21
+	v_lshrrev_b32_e32 v21, s59, v21
+	v_mad_u64_u32 v[26:27], s[14:15], s44, v21, v[2:3]
+	v_mov_b32_e32 v28, v27
+	v_mad_u64_u32 v[28:29], s[14:15], s45, v21, v[28:29]
+	v_mad_u64_u32 v[24:25], s[14:15], v21, v15, v[24:25]
+	v_mul_lo_u32 v21, v28, s40
+	v_mul_lo_u32 v23, v26, s41
+	v_mad_u64_u32 v[26:27], s[14:15], v26, s40, 0
+	v_add3_u32 v27, v27, v23, v21
+	v_mov_b32_e32 v25, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[0:1]
+	v_lshl_add_u64 v[24:25], v[24:25], 2, v[26:27]
+	global_load_dword v21, v[24:25], off
+.LBB18_15:
+	s_or_b64 exec, exec, s[12:13]
+	v_mov_b32_e32 v23, 0
+	v_cmp_lt_i32_e64 s[12:13], s64, v18
+	v_mov_b32_e32 v24, v23
+	s_and_saveexec_b64 s[14:15], s[12:13]
+	s_cbranch_execz .LBB18_17
+	v_add_u32_e32 v24, 0x180, v10
+	v_lshlrev_b32_e32 v25, 1, v24
+	v_mul_hi_u32 v25, s58, v25
+	v_lshrrev_b32_e32 v29, s59, v25
+	v_mad_u64_u32 v[26:27], s[16:17], s44, v29, v[2:3]
+	v_mov_b32_e32 v28, v27
+	v_mad_u64_u32 v[24:25], s[16:17], v29, v15, v[24:25]
+	v_mad_u64_u32 v[28:29], s[16:17], s45, v29, v[28:29]
+	v_mul_lo_u32 v28, v28, s40
+	v_mul_lo_u32 v29, v26, s41
+	v_mad_u64_u32 v[26:27], s[16:17], v26, s40, 0
+	v_add3_u32 v27, v27, v29, v28
+	v_mov_b32_e32 v25, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[0:1]
+	v_lshl_add_u64 v[24:25], v[24:25], 2, v[26:27]
+	global_load_dword v24, v[24:25], off
+.LBB18_17:
+	s_or_b64 exec, exec, s[14:15]
+	v_cmp_lt_i32_e64 s[14:15], s65, v18
+	s_and_saveexec_b64 s[16:17], s[14:15]
+	s_cbranch_execz .LBB18_19
+	v_add_u32_e32 v26, 0x1c0, v10
+	v_lshlrev_b32_e32 v23, 1, v26
+	v_mul_hi_u32 v23, s58, v23
+	v_lshrrev_b32_e32 v23, s59, v23
+	v_mad_u64_u32 v[28:29], s[18:19], s44, v23, v[2:3]
+	v_mov_b32_e32 v30, v29
+	v_mad_u64_u32 v[30:31], s[18:19], s45, v23, v[30:31]
+	v_mad_u64_u32 v[26:27], s[18:19], v23, v15, v[26:27]
+	v_mul_lo_u32 v23, v30, s40
+	v_mul_lo_u32 v25, v28, s41
+	v_mad_u64_u32 v[28:29], s[18:19], v28, s40, 0
+	v_add3_u32 v29, v29, v25, v23
+	v_mov_b32_e32 v27, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[0:1]
+	v_lshl_add_u64 v[26:27], v[26:27], 2, v[28:29]
+	global_load_dword v23, v[26:27], off
+.LBB18_19:
+	s_or_b64 exec, exec, s[16:17]
+	v_mov_b32_e32 v25, 0
+	v_cmp_lt_i32_e64 s[16:17], s66, v18
+	v_mov_b32_e32 v26, v25
+	s_and_saveexec_b64 s[18:19], s[16:17]
+	s_cbranch_execz .LBB18_21
+	v_add_u32_e32 v26, 0x200, v10
+	v_lshlrev_b32_e32 v27, 1, v26
+	v_mul_hi_u32 v27, s58, v27
+	v_lshrrev_b32_e32 v31, s59, v27
+	v_mad_u64_u32 v[28:29], s[20:21], s44, v31, v[2:3]
+	v_mov_b32_e32 v30, v29
+	v_mad_u64_u32 v[26:27], s[20:21], v31, v15, v[26:27]
+	v_mad_u64_u32 v[30:31], s[20:21], s45, v31, v[30:31]
+	v_mul_lo_u32 v30, v30, s40
+	v_mul_lo_u32 v31, v28, s41
+	v_mad_u64_u32 v[28:29], s[20:21], v28, s40, 0
+	v_add3_u32 v29, v29, v31, v30
+	v_mov_b32_e32 v27, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[0:1]
+	v_lshl_add_u64 v[26:27], v[26:27], 2, v[28:29]
+	global_load_dword v26, v[26:27], off
+.LBB18_21:
+	s_or_b64 exec, exec, s[18:19]
+	v_cmp_lt_i32_e64 s[18:19], s67, v18
+	s_and_saveexec_b64 s[20:21], s[18:19]
+	s_cbranch_execz .LBB18_23
+	v_add_u32_e32 v28, 0x240, v10
+	v_lshlrev_b32_e32 v25, 1, v28
+	v_mul_hi_u32 v25, s58, v25
+	v_lshrrev_b32_e32 v25, s59, v25
+	v_mad_u64_u32 v[30:31], s[22:23], s44, v25, v[2:3]
+	v_mov_b32_e32 v32, v31
+	v_mad_u64_u32 v[32:33], s[22:23], s45, v25, v[32:33]
+	v_mad_u64_u32 v[28:29], s[22:23], v25, v15, v[28:29]
+	v_mul_lo_u32 v25, v32, s40
+	v_mul_lo_u32 v27, v30, s41
+	v_mad_u64_u32 v[30:31], s[22:23], v30, s40, 0
+	v_add3_u32 v31, v31, v27, v25
+	v_mov_b32_e32 v29, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[0:1]
+	v_lshl_add_u64 v[28:29], v[28:29], 2, v[30:31]
+	global_load_dword v25, v[28:29], off
+.LBB18_23:
+	s_or_b64 exec, exec, s[20:21]
+	v_mov_b32_e32 v27, 0
+	v_cmp_lt_i32_e64 s[20:21], s68, v18
+	v_mov_b32_e32 v28, v27
+	s_and_saveexec_b64 s[22:23], s[20:21]
+	s_cbranch_execz .LBB18_25
+	v_add_u32_e32 v28, 0x280, v10
+	v_lshlrev_b32_e32 v29, 1, v28
+	v_mul_hi_u32 v29, s58, v29
+	v_lshrrev_b32_e32 v33, s59, v29
+	v_mad_u64_u32 v[30:31], s[24:25], s44, v33, v[2:3]
+	v_mov_b32_e32 v32, v31
+	v_mad_u64_u32 v[28:29], s[24:25], v33, v15, v[28:29]
+	v_mad_u64_u32 v[32:33], s[24:25], s45, v33, v[32:33]
+	v_mul_lo_u32 v32, v32, s40
+	v_mul_lo_u32 v33, v30, s41
+	v_mad_u64_u32 v[30:31], s[24:25], v30, s40, 0
+	v_add3_u32 v31, v31, v33, v32
+	v_mov_b32_e32 v29, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[0:1]
+	v_lshl_add_u64 v[28:29], v[28:29], 2, v[30:31]
+	global_load_dword v28, v[28:29], off
+.LBB18_25:
+	s_or_b64 exec, exec, s[22:23]
+	v_cmp_lt_i32_e64 s[22:23], s69, v18
+	s_and_saveexec_b64 s[24:25], s[22:23]
+	s_cbranch_execz .LBB18_27
+	v_add_u32_e32 v30, 0x2c0, v10
+	v_lshlrev_b32_e32 v27, 1, v30
+	v_mul_hi_u32 v27, s58, v27
+	v_lshrrev_b32_e32 v27, s59, v27
+	v_mad_u64_u32 v[32:33], s[26:27], s44, v27, v[2:3]
+	v_mov_b32_e32 v34, v33
+	v_mad_u64_u32 v[34:35], s[26:27], s45, v27, v[34:35]
+	v_mad_u64_u32 v[30:31], s[26:27], v27, v15, v[30:31]
+	v_mul_lo_u32 v27, v34, s40
+	v_mul_lo_u32 v29, v32, s41
+	v_mad_u64_u32 v[32:33], s[26:27], v32, s40, 0
+	v_add3_u32 v33, v33, v29, v27
+	v_mov_b32_e32 v31, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[0:1]
+	v_lshl_add_u64 v[30:31], v[30:31], 2, v[32:33]
+	global_load_dword v27, v[30:31], off
+.LBB18_27:
+	s_or_b64 exec, exec, s[24:25]
+	v_mov_b32_e32 v29, 0
+	v_cmp_lt_i32_e64 s[24:25], s70, v18
+	v_mov_b32_e32 v30, v29
+	s_and_saveexec_b64 s[26:27], s[24:25]
+	s_cbranch_execz .LBB18_29
+	v_add_u32_e32 v30, 0x300, v10
+	v_lshlrev_b32_e32 v31, 1, v30
+	v_mul_hi_u32 v31, s58, v31
+	v_lshrrev_b32_e32 v35, s59, v31
+	v_mad_u64_u32 v[32:33], s[28:29], s44, v35, v[2:3]
+	v_mov_b32_e32 v34, v33
+	v_mad_u64_u32 v[30:31], s[28:29], v35, v15, v[30:31]
+	v_mad_u64_u32 v[34:35], s[28:29], s45, v35, v[34:35]
+	v_mul_lo_u32 v34, v34, s40
+	v_mul_lo_u32 v35, v32, s41
+	v_mad_u64_u32 v[32:33], s[28:29], v32, s40, 0
+	v_add3_u32 v33, v33, v35, v34
+	v_mov_b32_e32 v31, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[0:1]
+	v_lshl_add_u64 v[30:31], v[30:31], 2, v[32:33]
+	global_load_dword v30, v[30:31], off
+.LBB18_29:
+	s_or_b64 exec, exec, s[26:27]
+	v_cmp_lt_i32_e64 s[26:27], s71, v18
+	s_and_saveexec_b64 s[28:29], s[26:27]
+	s_cbranch_execz .LBB18_31
+	v_add_u32_e32 v32, 0x340, v10
+	v_lshlrev_b32_e32 v29, 1, v32
+	v_mul_hi_u32 v29, s58, v29
+	v_lshrrev_b32_e32 v29, s59, v29
+	v_mad_u64_u32 v[34:35], s[30:31], s44, v29, v[2:3]
+	v_mov_b32_e32 v36, v35
+	v_mad_u64_u32 v[36:37], s[30:31], s45, v29, v[36:37]
+	v_mad_u64_u32 v[32:33], s[30:31], v29, v15, v[32:33]
+	v_mul_lo_u32 v29, v36, s40
+	v_mul_lo_u32 v31, v34, s41
+	v_mad_u64_u32 v[34:35], s[30:31], v34, s40, 0
+	v_add3_u32 v35, v35, v31, v29
+	v_mov_b32_e32 v33, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[34:35], v[34:35], 2, s[0:1]
+	v_lshl_add_u64 v[32:33], v[32:33], 2, v[34:35]
+	global_load_dword v29, v[32:33], off
+.LBB18_31:
+	s_or_b64 exec, exec, s[28:29]
+	v_mov_b32_e32 v31, 0
+	v_cmp_lt_i32_e64 s[28:29], s72, v18
+	v_mov_b32_e32 v32, v31
+	s_and_saveexec_b64 s[30:31], s[28:29]
+	s_cbranch_execz .LBB18_33
+	v_add_u32_e32 v32, 0x380, v10
+	v_lshlrev_b32_e32 v33, 1, v32
+	v_mul_hi_u32 v33, s58, v33
+	v_lshrrev_b32_e32 v37, s59, v33
+	v_mad_u64_u32 v[34:35], s[56:57], s44, v37, v[2:3]
+	v_mov_b32_e32 v36, v35
+	v_mad_u64_u32 v[32:33], s[56:57], v37, v15, v[32:33]
+	v_mad_u64_u32 v[36:37], s[56:57], s45, v37, v[36:37]
+	v_mul_lo_u32 v36, v36, s40
+	v_mul_lo_u32 v37, v34, s41
+	v_mad_u64_u32 v[34:35], s[56:57], v34, s40, 0
+	v_add3_u32 v35, v35, v37, v36
+	v_mov_b32_e32 v33, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[34:35], v[34:35], 2, s[0:1]
+	v_lshl_add_u64 v[32:33], v[32:33], 2, v[34:35]
+	global_load_dword v32, v[32:33], off
+.LBB18_33:
+	s_or_b64 exec, exec, s[30:31]
+	v_cmp_lt_i32_e64 s[30:31], s73, v18
+	s_and_saveexec_b64 s[56:57], s[30:31]
+	s_cbranch_execz .LBB18_2
+	v_add_u32_e32 v10, 0x3c0, v10
+	v_lshlrev_b32_e32 v18, 1, v10
+	v_mul_hi_u32 v18, s58, v18
+	v_lshrrev_b32_e32 v18, s59, v18
+	v_mad_u64_u32 v[36:37], s[74:75], s44, v18, v[2:3]
+	s_waitcnt vmcnt(0)
+	v_mad_u64_u32 v[34:35], s[74:75], v18, v15, v[10:11]
+	v_mov_b32_e32 v10, v37
+	v_mad_u64_u32 v[38:39], s[74:75], s45, v18, v[10:11]
+	v_mul_lo_u32 v10, v38, s40
+	v_mul_lo_u32 v18, v36, s41
+	v_mad_u64_u32 v[36:37], s[74:75], v36, s40, 0
+	v_add3_u32 v37, v37, v18, v10
+	v_mov_b32_e32 v35, v5
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[36:37], v[36:37], 2, s[0:1]
+	v_lshl_add_u64 v[34:35], v[34:35], 2, v[36:37]
+	global_load_dword v31, v[34:35], off
+	s_branch .LBB18_2
+.LBB18_35:
+	s_or_b64 exec, exec, s[42:43]
+.LBB18_36:
+	s_or_b64 exec, exec, s[50:51]
+	v_and_b32_e32 v5, 0x3ff, v0
+	v_add_f32_dpp v0, v13, v13 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v6, v14, v14 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mbcnt_lo_u32_b32 v9, -1, 0
+	v_add_f32_dpp v0, v0, v0 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v6, v6, v6 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	ds_swizzle_b32 v7, v0 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v8, v6 offset:swizzle(SWAP,4)
+	s_cmpk_lt_u32 s33, 0x41
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v0, v0, v7
+	v_add_f32_e32 v6, v6, v8
+	ds_swizzle_b32 v7, v0 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v8, v6 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v7
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v7, v6, v8
+	ds_swizzle_b32 v8, v0 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v10, v7 offset:swizzle(SWAP,16)
+	v_mbcnt_hi_u32_b32 v6, -1, v9
+	v_lshlrev_b32_e32 v6, 2, v6
+	v_xor_b32_e32 v6, 0x80, v6
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v8
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v7, v7, v10
+	ds_bpermute_b32 v8, v6, v0
+	ds_bpermute_b32 v9, v6, v7
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v8
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v7, v7, v9
+	s_cbranch_scc1 .LBB18_45
+	s_lshr_b32 s2, s33, 6
+	v_cmp_eq_u32_e32 vcc, 0, v1
+	v_mul_u32_u24_e32 v4, s2, v4
+	s_and_saveexec_b64 s[0:1], vcc
+	v_add_lshl_u32 v8, v4, v12, 2
+	ds_write2_b32 v8, v0, v7 offset1:16
+	s_or_b64 exec, exec, s[0:1]
+	s_cmpk_gt_u32 s33, 0x23f
+	v_and_b32_e32 v0, 7, v5
+	s_cselect_b64 vcc, -1, 0
+	v_cndmask_b32_e32 v7, v0, v1, vcc
+	v_cmp_gt_u32_e64 s[0:1], s2, v7
+	v_mov_b32_e32 v0, 0
+	v_mov_b32_e32 v1, 0
+	s_waitcnt lgkmcnt(0)
+	s_barrier
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	v_add_lshl_u32 v0, v4, v7, 2
+	ds_read2_b32 v[0:1], v0 offset1:16
+	s_or_b64 exec, exec, s[2:3]
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_dpp v0, v0, v0 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v1, v1, v1 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e64 v8, 0, 1, vcc
+	v_add_f32_dpp v0, v0, v0 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v1, v1, v1 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	ds_swizzle_b32 v4, v0 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v7, v1 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[0:1], 1, v8
+	s_andn2_b64 vcc, exec, vcc
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v4
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v7, v1, v7
+	s_cbranch_vccz .LBB18_48
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB18_49
+.LBB18_43:
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB18_45
+.LBB18_44:
+	ds_bpermute_b32 v1, v6, v0
+	ds_bpermute_b32 v4, v6, v7
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v1
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v7, v7, v4
+.LBB18_45:
+	v_cmp_eq_u32_e32 vcc, 0, v5
+	s_and_b64 s[0:1], vcc, s[34:35]
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB18_47
+	v_mov_b64_e32 v[4:5], s[48:49]
+	v_mad_u64_u32 v[4:5], s[0:1], v2, s46, v[4:5]
+	v_mul_lo_u32 v1, v2, s47
+	v_mul_lo_u32 v2, v3, s46
+	v_add3_u32 v5, v2, v5, v1
+	v_lshlrev_b64 v[2:3], 2, v[4:5]
+	v_lshl_add_u64 v[4:5], s[36:37], 0, v[2:3]
+	global_store_dword v[4:5], v0, off
+	v_lshl_add_u64 v[0:1], s[38:39], 0, v[2:3]
+	global_store_dword v[0:1], v7, off
+.LBB18_47:
+	s_endpgm
+.LBB18_48:
+	ds_swizzle_b32 v1, v0 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v4, v7 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v1
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v7, v7, v4
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB18_43
+.LBB18_49:
+	ds_swizzle_b32 v1, v0 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v7 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v0, v0, v1
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v7, v7, v4
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB18_44
+	s_branch .LBB18_45
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel batchnorm_stats__part0_x1
+		.amdhsa_group_segment_fixed_size 128
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 320
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 1
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 1
+		.amdhsa_next_free_vgpr 40
+		.amdhsa_next_free_sgpr 76
+		.amdhsa_accum_offset 40
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end18:
+	.size	batchnorm_stats__part0_x1, .Lfunc_end18-batchnorm_stats__part0_x1
+
+	.set batchnorm_stats__part0_x1.num_vgpr, 40
+	.set batchnorm_stats__part0_x1.num_agpr, 0
+	.set batchnorm_stats__part0_x1.numbered_sgpr, 76
+	.set batchnorm_stats__part0_x1.num_named_barrier, 0
+	.set batchnorm_stats__part0_x1.private_seg_size, 0
+	.set batchnorm_stats__part0_x1.uses_vcc, 1
+	.set batchnorm_stats__part0_x1.uses_flat_scratch, 0
+	.set batchnorm_stats__part0_x1.has_dyn_sized_stack, 0
+	.set batchnorm_stats__part0_x1.has_recursion, 0
+	.set batchnorm_stats__part0_x1.has_indirect_call, 0
+	.globl	batchnorm_stats__streamed_x1
+	.p2align	8
+	.type	batchnorm_stats__streamed_x1,@function
+batchnorm_stats__streamed_x1:
+	s_load_dword s3, s[0:1], 0x44
+	s_load_dwordx4 s[44:47], s[0:1], 0x28
+	s_load_dwordx8 s[36:43], s[0:1], 0x8
+	v_mov_b32_e32 v3, 0
+	v_and_b32_e32 v2, 0x3ff, v0
+	v_bfe_u32 v4, v0, 10, 10
+	s_waitcnt lgkmcnt(0)
+	s_lshr_b32 s4, s3, 16
+	v_mov_b32_e32 v5, v3
+	v_mov_b32_e32 v0, s2
+	s_and_b32 s33, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s4, v0, v[4:5]
+	s_mul_i32 s2, s46, s41
+	s_mul_hi_u32 s3, s46, s40
+	s_add_i32 s2, s3, s2
+	s_mul_i32 s3, s47, s40
+	s_add_i32 s2, s2, s3
+	s_mul_i32 s3, s46, s40
+	v_mov_b32_e32 v5, s2
+	v_cmp_gt_i64_e64 s[34:35], s[44:45], v[0:1]
+	s_mov_b32 s47, 0
+	v_mov_b32_e32 v12, 0
+	v_cndmask_b32_e64 v7, 0, v5, s[34:35]
+	v_mov_b32_e32 v5, s3
+	v_cndmask_b32_e64 v6, 0, v5, s[34:35]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
+	v_mov_b32_e32 v5, 0
+	s_and_saveexec_b64 s[48:49], vcc
+	s_cbranch_execnz .LBB19_8
+	s_or_b64 exec, exec, s[48:49]
+	s_cmp_lt_u32 s33, 2
+	s_cbranch_scc0 .LBB19_43
+.LBB19_2:
+	s_cmp_lt_u32 s33, 3
+	s_cbranch_scc0 .LBB19_44
+.LBB19_3:
+	s_cmp_lt_u32 s33, 5
+	s_cbranch_scc0 .LBB19_45
+.LBB19_4:
+	s_cmp_lt_u32 s33, 9
+	s_cbranch_scc0 .LBB19_46
+.LBB19_5:
+	s_cmp_lt_u32 s33, 17
+	s_cbranch_scc0 .LBB19_47
+.LBB19_6:
+	s_cmp_lt_u32 s33, 33
+	s_cbranch_scc0 .LBB19_48
+.LBB19_7:
+	s_cmpk_lt_u32 s33, 0x41
+	s_cbranch_scc0 .LBB19_49
+	s_branch .LBB19_57
+.LBB19_8:
+	s_add_i32 s2, s40, -1
+	s_load_dwordx2 s[0:1], s[0:1], 0x0
+	s_flbit_i32_b32 s2, s2
+	s_min_u32 s4, s2, 32
+	s_ashr_i64 s[2:3], s[42:43], s4
+	s_add_i32 s68, s2, 1
+	s_sub_i32 s2, 0, s40
+	s_lshl_b32 s46, s33, 4
+	s_lshl_b32 s54, s33, 1
+	s_mul_i32 s55, s33, 3
+	s_lshl_b32 s56, s33, 2
+	s_mul_i32 s57, s33, 5
+	s_mul_i32 s58, s33, 6
+	s_mul_i32 s59, s33, 7
+	s_lshl_b32 s60, s33, 3
+	s_mul_i32 s61, s33, 9
+	s_mul_i32 s62, s33, 10
+	s_mul_i32 s63, s33, 11
+	s_mul_i32 s64, s33, 12
+	s_mul_i32 s65, s33, 13
+	s_mul_i32 s66, s33, 14
+	s_mul_i32 s67, s33, 15
+	s_sub_i32 s69, 32, s4
+	v_mov_b32_e32 v13, s2
+	s_mov_b64 s[42:43], 0
+	v_mov_b32_e32 v5, 0
+	s_mov_b64 s[50:51], 0x7fffffff
+	v_bfrev_b32_e32 v14, -2
+	v_mov_b32_e32 v12, v3
+	v_mov_b64_e32 v[8:9], v[2:3]
+	;;#ASMSTART
+	;;#ASMEND
+	s_branch .LBB19_10
+.LBB19_9:
+	s_or_b64 exec, exec, s[52:53]
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v10, 0, v15
+	v_fma_f32 v15, v15, v15, 0
+	v_cndmask_b32_e32 v10, 0, v10, vcc
+	v_cndmask_b32_e32 v15, 0, v15, vcc
+	v_add_f32_e32 v16, v10, v11
+	v_fma_f32 v11, v11, v11, v15
+	v_cndmask_b32_e64 v10, v10, v16, s[2:3]
+	v_cndmask_b32_e64 v11, v15, v11, s[2:3]
+	v_add_f32_e32 v15, v10, v18
+	v_fma_f32 v16, v18, v18, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[4:5]
+	v_cndmask_b32_e64 v11, v11, v16, s[4:5]
+	v_add_f32_e32 v15, v10, v17
+	v_fma_f32 v16, v17, v17, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[6:7]
+	v_cndmask_b32_e64 v11, v11, v16, s[6:7]
+	v_add_f32_e32 v15, v10, v20
+	v_fma_f32 v16, v20, v20, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[8:9]
+	v_cndmask_b32_e64 v11, v11, v16, s[8:9]
+	v_add_f32_e32 v15, v10, v19
+	v_fma_f32 v16, v19, v19, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[10:11]
+	v_cndmask_b32_e64 v11, v11, v16, s[10:11]
+	v_add_f32_e32 v15, v10, v22
+	v_fma_f32 v16, v22, v22, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[12:13]
+	v_cndmask_b32_e64 v11, v11, v16, s[12:13]
+	v_add_f32_e32 v15, v10, v21
+	v_fma_f32 v16, v21, v21, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[14:15]
+	v_cndmask_b32_e64 v11, v11, v16, s[14:15]
+	v_add_f32_e32 v15, v10, v24
+	v_fma_f32 v16, v24, v24, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[16:17]
+	v_cndmask_b32_e64 v11, v11, v16, s[16:17]
+	v_add_f32_e32 v15, v10, v23
+	v_fma_f32 v16, v23, v23, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[18:19]
+	v_cndmask_b32_e64 v11, v11, v16, s[18:19]
+	v_add_f32_e32 v15, v10, v26
+	v_fma_f32 v16, v26, v26, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[20:21]
+	v_cndmask_b32_e64 v11, v11, v16, s[20:21]
+	v_add_f32_e32 v15, v10, v25
+	v_fma_f32 v16, v25, v25, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[22:23]
+	v_cndmask_b32_e64 v11, v11, v16, s[22:23]
+	v_add_f32_e32 v15, v10, v28
+	v_fma_f32 v16, v28, v28, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[24:25]
+	v_cndmask_b32_e64 v11, v11, v16, s[24:25]
+	v_add_f32_e32 v15, v10, v27
+	v_fma_f32 v16, v27, v27, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[26:27]
+	v_cndmask_b32_e64 v11, v11, v16, s[26:27]
+	v_add_f32_e32 v15, v10, v30
+	v_fma_f32 v16, v30, v30, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[28:29]
+	v_cndmask_b32_e64 v11, v11, v16, s[28:29]
+	v_lshl_add_u64 v[8:9], v[8:9], 0, s[46:47]
+	v_add_f32_e32 v15, v10, v29
+	v_fma_f32 v16, v29, v29, v11
+	v_cndmask_b32_e64 v10, v10, v15, s[30:31]
+	v_cndmask_b32_e64 v11, v11, v16, s[30:31]
+	v_cmp_ge_i64_e32 vcc, v[8:9], v[6:7]
+	v_add_f32_e32 v5, v5, v10
+	s_or_b64 s[42:43], vcc, s[42:43]
+	v_add_f32_e32 v12, v12, v11
+	s_andn2_b64 exec, exec, s[42:43]
+	s_cbranch_execz .LBB19_42
+.LBB19_10:
+	v_mov_b64_e32 v[16:17], v[8:9]
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_mov_b64_e32 v[10:11], v[16:17]
+	v_sub_co_u32_e32 v16, vcc, v6, v16
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 1
+	v_subb_co_u32_e32 v17, vcc, v7, v17, vcc
+	v_cmp_gt_i64_e32 vcc, s[50:51], v[16:17]
+	v_mov_b32_e32 v11, 0
+	v_mov_b32_e32 v15, v11
+	v_cndmask_b32_e32 v16, v14, v16, vcc
+	;;#ASMSTART
+	;;#ASMEND
+	s_nop 0
+	v_cmp_lt_i32_e32 vcc, 0, v16
+	s_and_saveexec_b64 s[2:3], vcc
+	s_cbranch_execz .LBB19_12
+	v_lshlrev_b32_e32 v15, 1, v10
+	v_mul_hi_u32 v15, v15, s68
+	v_lshrrev_b32_e32 v15, s69, v15
+	v_mad_u64_u32 v[20:21], s[4:5], s44, v15, v[0:1]
+	v_mov_b32_e32 v22, v21
+	v_mad_u64_u32 v[22:23], s[4:5], s45, v15, v[22:23]
+	v_mad_u64_u32 v[18:19], s[4:5], v15, v13, v[10:11]
+	v_mul_lo_u32 v15, v22, s40
+	v_mul_lo_u32 v17, v20, s41
+	v_mad_u64_u32 v[20:21], s[4:5], v20, s40, 0
+	v_add3_u32 v21, v21, v17, v15
+	v_mov_b32_e32 v19, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[20:21], v[20:21], 2, s[0:1]
+	v_lshl_add_u64 v[18:19], v[18:19], 2, v[20:21]
+	global_load_dword v15, v[18:19], off
+.LBB19_12:
+	s_or_b64 exec, exec, s[2:3]
+	v_cmp_lt_i32_e64 s[2:3], s33, v16
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB19_14
+	v_add_u32_e32 v18, s33, v10
+	v_lshlrev_b32_e32 v11, 1, v18
+	v_mul_hi_u32 v11, v11, s68
+	v_lshrrev_b32_e32 v11, s69, v11
+	v_mad_u64_u32 v[20:21], s[6:7], s44, v11, v[0:1]
+	v_mov_b32_e32 v22, v21
+	v_mad_u64_u32 v[22:23], s[6:7], s45, v11, v[22:23]
+	v_mad_u64_u32 v[18:19], s[6:7], v11, v13, v[18:19]
+	v_mul_lo_u32 v11, v22, s40
+	v_mul_lo_u32 v17, v20, s41
+	v_mad_u64_u32 v[20:21], s[6:7], v20, s40, 0
+	v_add3_u32 v21, v21, v17, v11
+	v_mov_b32_e32 v19, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[20:21], v[20:21], 2, s[0:1]
+	v_lshl_add_u64 v[18:19], v[18:19], 2, v[20:21]
+	global_load_dword v11, v[18:19], off
+.LBB19_14:
+	s_or_b64 exec, exec, s[4:5]
+	v_mov_b32_e32 v17, 0
+	v_cmp_lt_i32_e64 s[4:5], s54, v16
+	v_mov_b32_e32 v18, v17
+	s_and_saveexec_b64 s[6:7], s[4:5]
+	s_cbranch_execz .LBB19_16
+	v_add_u32_e32 v18, s54, v10
+	v_lshlrev_b32_e32 v19, 1, v18
+	v_mul_hi_u32 v19, s68, v19
+	v_lshrrev_b32_e32 v23, s69, v19
+	v_mad_u64_u32 v[20:21], s[8:9], s44, v23, v[0:1]
+	v_mov_b32_e32 v22, v21
+	v_mad_u64_u32 v[18:19], s[8:9], v23, v13, v[18:19]
+	v_mad_u64_u32 v[22:23], s[8:9], s45, v23, v[22:23]
+	v_mul_lo_u32 v22, v22, s40
+	v_mul_lo_u32 v23, v20, s41
+	v_mad_u64_u32 v[20:21], s[8:9], v20, s40, 0
+	v_add3_u32 v21, v21, v23, v22
+	v_mov_b32_e32 v19, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[20:21], v[20:21], 2, s[0:1]
+	v_lshl_add_u64 v[18:19], v[18:19], 2, v[20:21]
+	global_load_dword v18, v[18:19], off
+.LBB19_16:
+	s_or_b64 exec, exec, s[6:7]
+	v_cmp_lt_i32_e64 s[6:7], s55, v16
+	s_and_saveexec_b64 s[8:9], s[6:7]
+	s_cbranch_execz .LBB19_18
+	v_add_u32_e32 v20, s55, v10
+	v_lshlrev_b32_e32 v17, 1, v20
+	v_mul_hi_u32 v17, s68, v17
+	v_lshrrev_b32_e32 v17, s69, v17
+	v_mad_u64_u32 v[22:23], s[10:11], s44, v17, v[0:1]
+	v_mov_b32_e32 v24, v23
+	v_mad_u64_u32 v[24:25], s[10:11], s45, v17, v[24:25]
+	v_mad_u64_u32 v[20:21], s[10:11], v17, v13, v[20:21]
+	v_mul_lo_u32 v17, v24, s40
+	v_mul_lo_u32 v19, v22, s41
+	v_mad_u64_u32 v[22:23], s[10:11], v22, s40, 0
+	v_add3_u32 v23, v23, v19, v17
+	v_mov_b32_e32 v21, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[0:1]
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[22:23]
+	global_load_dword v17, v[20:21], off
+.LBB19_18:
+	s_or_b64 exec, exec, s[8:9]
+	v_mov_b32_e32 v19, 0
+	v_cmp_lt_i32_e64 s[8:9], s56, v16
+	v_mov_b32_e32 v20, v19
+	s_and_saveexec_b64 s[10:11], s[8:9]
+	s_cbranch_execz .LBB19_20
+	v_add_u32_e32 v20, s56, v10
+	v_lshlrev_b32_e32 v21, 1, v20
+	v_mul_hi_u32 v21, s68, v21
+	v_lshrrev_b32_e32 v25, s69, v21
+	v_mad_u64_u32 v[22:23], s[12:13], s44, v25, v[0:1]
+	v_mov_b32_e32 v24, v23
+	v_mad_u64_u32 v[20:21], s[12:13], v25, v13, v[20:21]
+	v_mad_u64_u32 v[24:25], s[12:13], s45, v25, v[24:25]
+	v_mul_lo_u32 v24, v24, s40
+	v_mul_lo_u32 v25, v22, s41
+	v_mad_u64_u32 v[22:23], s[12:13], v22, s40, 0
+	v_add3_u32 v23, v23, v25, v24
+	v_mov_b32_e32 v21, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[22:23], v[22:23], 2, s[0:1]
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[22:23]
+	global_load_dword v20, v[20:21], off
+.LBB19_20:
+	s_or_b64 exec, exec, s[10:11]
+	v_cmp_lt_i32_e64 s[10:11], s57, v16
+	s_and_saveexec_b64 s[12:13], s[10:11]
+	s_cbranch_execz .LBB19_22
+	v_add_u32_e32 v22, s57, v10
+	v_lshlrev_b32_e32 v19, 1, v22
+	v_mul_hi_u32 v19, s68, v19
+	v_lshrrev_b32_e32 v19, s69, v19
+	v_mad_u64_u32 v[24:25], s[14:15], s44, v19, v[0:1]
+	v_mov_b32_e32 v26, v25
+	v_mad_u64_u32 v[26:27], s[14:15], s45, v19, v[26:27]
+	v_mad_u64_u32 v[22:23], s[14:15], v19, v13, v[22:23]
+	v_mul_lo_u32 v19, v26, s40
+	v_mul_lo_u32 v21, v24, s41
+	v_mad_u64_u32 v[24:25], s[14:15], v24, s40, 0
+	v_add3_u32 v25, v25, v21, v19
+	v_mov_b32_e32 v23, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[24:25], v[24:25], 2, s[0:1]
+	v_lshl_add_u64 v[22:23], v[22:23], 2, v[24:25]
+	global_load_dword v19, v[22:23], off
+.LBB19_22:
+	s_or_b64 exec, exec, s[12:13]
+	v_mov_b32_e32 v21, 0
+	v_cmp_lt_i32_e64 s[12:13], s58, v16
+	v_mov_b32_e32 v22, v21
+	s_and_saveexec_b64 s[14:15], s[12:13]
+	s_cbranch_execz .LBB19_24
+	v_add_u32_e32 v22, s58, v10
+	v_lshlrev_b32_e32 v23, 1, v22
+	v_mul_hi_u32 v23, s68, v23
+	v_lshrrev_b32_e32 v27, s69, v23
+	v_mad_u64_u32 v[24:25], s[16:17], s44, v27, v[0:1]
+	v_mov_b32_e32 v26, v25
+	v_mad_u64_u32 v[22:23], s[16:17], v27, v13, v[22:23]
+	v_mad_u64_u32 v[26:27], s[16:17], s45, v27, v[26:27]
+	v_mul_lo_u32 v26, v26, s40
+	v_mul_lo_u32 v27, v24, s41
+	v_mad_u64_u32 v[24:25], s[16:17], v24, s40, 0
+	v_add3_u32 v25, v25, v27, v26
+	v_mov_b32_e32 v23, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[24:25], v[24:25], 2, s[0:1]
+	v_lshl_add_u64 v[22:23], v[22:23], 2, v[24:25]
+	global_load_dword v22, v[22:23], off
+.LBB19_24:
+	s_or_b64 exec, exec, s[14:15]
+	v_cmp_lt_i32_e64 s[14:15], s59, v16
+	s_and_saveexec_b64 s[16:17], s[14:15]
+	s_cbranch_execz .LBB19_26
+	v_add_u32_e32 v24, s59, v10
+	v_lshlrev_b32_e32 v21, 1, v24
+	v_mul_hi_u32 v21, s68, v21
+	v_lshrrev_b32_e32 v21, s69, v21
+	v_mad_u64_u32 v[26:27], s[18:19], s44, v21, v[0:1]
+	v_mov_b32_e32 v28, v27
+	v_mad_u64_u32 v[28:29], s[18:19], s45, v21, v[28:29]
+	v_mad_u64_u32 v[24:25], s[18:19], v21, v13, v[24:25]
+	v_mul_lo_u32 v21, v28, s40
+	v_mul_lo_u32 v23, v26, s41
+	v_mad_u64_u32 v[26:27], s[18:19], v26, s40, 0
+	v_add3_u32 v27, v27, v23, v21
+	v_mov_b32_e32 v25, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[0:1]
+	v_lshl_add_u64 v[24:25], v[24:25], 2, v[26:27]
+	global_load_dword v21, v[24:25], off
+.LBB19_26:
+	s_or_b64 exec, exec, s[16:17]
+	v_mov_b32_e32 v23, 0
+	v_cmp_lt_i32_e64 s[16:17], s60, v16
+	v_mov_b32_e32 v24, v23
+	s_and_saveexec_b64 s[18:19], s[16:17]
+	s_cbranch_execz .LBB19_28
+	v_add_u32_e32 v24, s60, v10
+	v_lshlrev_b32_e32 v25, 1, v24
+	v_mul_hi_u32 v25, s68, v25
+	v_lshrrev_b32_e32 v29, s69, v25
+	v_mad_u64_u32 v[26:27], s[20:21], s44, v29, v[0:1]
+	v_mov_b32_e32 v28, v27
+	v_mad_u64_u32 v[24:25], s[20:21], v29, v13, v[24:25]
+	v_mad_u64_u32 v[28:29], s[20:21], s45, v29, v[28:29]
+	v_mul_lo_u32 v28, v28, s40
+	v_mul_lo_u32 v29, v26, s41
+	v_mad_u64_u32 v[26:27], s[20:21], v26, s40, 0
+	v_add3_u32 v27, v27, v29, v28
+	v_mov_b32_e32 v25, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[26:27], v[26:27], 2, s[0:1]
+	v_lshl_add_u64 v[24:25], v[24:25], 2, v[26:27]
+	global_load_dword v24, v[24:25], off
+.LBB19_28:
+	s_or_b64 exec, exec, s[18:19]
+	v_cmp_lt_i32_e64 s[18:19], s61, v16
+	s_and_saveexec_b64 s[20:21], s[18:19]
+	s_cbranch_execz .LBB19_30
+	v_add_u32_e32 v26, s61, v10
+	v_lshlrev_b32_e32 v23, 1, v26
+	v_mul_hi_u32 v23, s68, v23
+	v_lshrrev_b32_e32 v23, s69, v23
+	v_mad_u64_u32 v[28:29], s[22:23], s44, v23, v[0:1]
+	v_mov_b32_e32 v30, v29
+	v_mad_u64_u32 v[30:31], s[22:23], s45, v23, v[30:31]
+	v_mad_u64_u32 v[26:27], s[22:23], v23, v13, v[26:27]
+	v_mul_lo_u32 v23, v30, s40
+	v_mul_lo_u32 v25, v28, s41
+	v_mad_u64_u32 v[28:29], s[22:23], v28, s40, 0
+	v_add3_u32 v29, v29, v25, v23
+	v_mov_b32_e32 v27, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[0:1]
+	v_lshl_add_u64 v[26:27], v[26:27], 2, v[28:29]
+	global_load_dword v23, v[26:27], off
+.LBB19_30:
+	s_or_b64 exec, exec, s[20:21]
+	v_mov_b32_e32 v25, 0
+	v_cmp_lt_i32_e64 s[20:21], s62, v16
+	v_mov_b32_e32 v26, v25
+	s_and_saveexec_b64 s[22:23], s[20:21]
+	s_cbranch_execz .LBB19_32
+	v_add_u32_e32 v26, s62, v10
+	v_lshlrev_b32_e32 v27, 1, v26
+	v_mul_hi_u32 v27, s68, v27
+	v_lshrrev_b32_e32 v31, s69, v27
+	v_mad_u64_u32 v[28:29], s[24:25], s44, v31, v[0:1]
+	v_mov_b32_e32 v30, v29
+	v_mad_u64_u32 v[26:27], s[24:25], v31, v13, v[26:27]
+	v_mad_u64_u32 v[30:31], s[24:25], s45, v31, v[30:31]
+	v_mul_lo_u32 v30, v30, s40
+	v_mul_lo_u32 v31, v28, s41
+	v_mad_u64_u32 v[28:29], s[24:25], v28, s40, 0
+	v_add3_u32 v29, v29, v31, v30
+	v_mov_b32_e32 v27, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[28:29], v[28:29], 2, s[0:1]
+	v_lshl_add_u64 v[26:27], v[26:27], 2, v[28:29]
+	global_load_dword v26, v[26:27], off
+.LBB19_32:
+	s_or_b64 exec, exec, s[22:23]
+	v_cmp_lt_i32_e64 s[22:23], s63, v16
+	s_and_saveexec_b64 s[24:25], s[22:23]
+	s_cbranch_execz .LBB19_34
+	v_add_u32_e32 v28, s63, v10
+	v_lshlrev_b32_e32 v25, 1, v28
+	v_mul_hi_u32 v25, s68, v25
+	v_lshrrev_b32_e32 v25, s69, v25
+	v_mad_u64_u32 v[30:31], s[26:27], s44, v25, v[0:1]
+	v_mov_b32_e32 v32, v31
+	v_mad_u64_u32 v[32:33], s[26:27], s45, v25, v[32:33]
+	v_mad_u64_u32 v[28:29], s[26:27], v25, v13, v[28:29]
+	v_mul_lo_u32 v25, v32, s40
+	v_mul_lo_u32 v27, v30, s41
+	v_mad_u64_u32 v[30:31], s[26:27], v30, s40, 0
+	v_add3_u32 v31, v31, v27, v25
+	v_mov_b32_e32 v29, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[0:1]
+	v_lshl_add_u64 v[28:29], v[28:29], 2, v[30:31]
+	global_load_dword v25, v[28:29], off
+.LBB19_34:
+	s_or_b64 exec, exec, s[24:25]
+	v_mov_b32_e32 v27, 0
+	v_cmp_lt_i32_e64 s[24:25], s64, v16
+	v_mov_b32_e32 v28, v27
+	s_and_saveexec_b64 s[26:27], s[24:25]
+	s_cbranch_execz .LBB19_36
+	v_add_u32_e32 v28, s64, v10
+	v_lshlrev_b32_e32 v29, 1, v28
+	v_mul_hi_u32 v29, s68, v29
+	v_lshrrev_b32_e32 v33, s69, v29
+	v_mad_u64_u32 v[30:31], s[28:29], s44, v33, v[0:1]
+	v_mov_b32_e32 v32, v31
+	v_mad_u64_u32 v[28:29], s[28:29], v33, v13, v[28:29]
+	v_mad_u64_u32 v[32:33], s[28:29], s45, v33, v[32:33]
+	v_mul_lo_u32 v32, v32, s40
+	v_mul_lo_u32 v33, v30, s41
+	v_mad_u64_u32 v[30:31], s[28:29], v30, s40, 0
+	v_add3_u32 v31, v31, v33, v32
+	v_mov_b32_e32 v29, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[30:31], v[30:31], 2, s[0:1]
+	v_lshl_add_u64 v[28:29], v[28:29], 2, v[30:31]
+	global_load_dword v28, v[28:29], off
+.LBB19_36:
+	s_or_b64 exec, exec, s[26:27]
+	v_cmp_lt_i32_e64 s[26:27], s65, v16
+	s_and_saveexec_b64 s[28:29], s[26:27]
+	s_cbranch_execz .LBB19_38
+	v_add_u32_e32 v30, s65, v10
+	v_lshlrev_b32_e32 v27, 1, v30
+	v_mul_hi_u32 v27, s68, v27
+	v_lshrrev_b32_e32 v27, s69, v27
+	v_mad_u64_u32 v[32:33], s[30:31], s44, v27, v[0:1]
+	v_mov_b32_e32 v34, v33
+	v_mad_u64_u32 v[34:35], s[30:31], s45, v27, v[34:35]
+	v_mad_u64_u32 v[30:31], s[30:31], v27, v13, v[30:31]
+	v_mul_lo_u32 v27, v34, s40
+	v_mul_lo_u32 v29, v32, s41
+	v_mad_u64_u32 v[32:33], s[30:31], v32, s40, 0
+	v_add3_u32 v33, v33, v29, v27
+	v_mov_b32_e32 v31, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[0:1]
+	v_lshl_add_u64 v[30:31], v[30:31], 2, v[32:33]
+	global_load_dword v27, v[30:31], off
+.LBB19_38:
+	s_or_b64 exec, exec, s[28:29]
+	v_mov_b32_e32 v29, 0
+	v_cmp_lt_i32_e64 s[28:29], s66, v16
+	v_mov_b32_e32 v30, v29
+	s_and_saveexec_b64 s[30:31], s[28:29]
+	s_cbranch_execz .LBB19_40
+	v_add_u32_e32 v30, s66, v10
+	v_lshlrev_b32_e32 v31, 1, v30
+	v_mul_hi_u32 v31, s68, v31
+	v_lshrrev_b32_e32 v35, s69, v31
+	v_mad_u64_u32 v[32:33], s[52:53], s44, v35, v[0:1]
+	v_mov_b32_e32 v34, v33
+	v_mad_u64_u32 v[30:31], s[52:53], v35, v13, v[30:31]
+	v_mad_u64_u32 v[34:35], s[52:53], s45, v35, v[34:35]
+	v_mul_lo_u32 v34, v34, s40
+	v_mul_lo_u32 v35, v32, s41
+	v_mad_u64_u32 v[32:33], s[52:53], v32, s40, 0
+	v_add3_u32 v33, v33, v35, v34
+	v_mov_b32_e32 v31, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[0:1]
+	v_lshl_add_u64 v[30:31], v[30:31], 2, v[32:33]
+	global_load_dword v30, v[30:31], off
+.LBB19_40:
+	s_or_b64 exec, exec, s[30:31]
+	v_cmp_lt_i32_e64 s[30:31], s67, v16
+	s_and_saveexec_b64 s[52:53], s[30:31]
+	s_cbranch_execz .LBB19_9
+	v_add_u32_e32 v10, s67, v10
+	v_lshlrev_b32_e32 v16, 1, v10
+	v_mul_hi_u32 v16, s68, v16
+	v_lshrrev_b32_e32 v16, s69, v16
+	v_mad_u64_u32 v[34:35], s[70:71], s44, v16, v[0:1]
+	s_waitcnt vmcnt(0)
+	v_mad_u64_u32 v[32:33], s[70:71], v16, v13, v[10:11]
+	v_mov_b32_e32 v10, v35
+	v_mad_u64_u32 v[36:37], s[70:71], s45, v16, v[10:11]
+	v_mul_lo_u32 v10, v36, s40
+	v_mul_lo_u32 v16, v34, s41
+	v_mad_u64_u32 v[34:35], s[70:71], v34, s40, 0
+	v_add3_u32 v35, v35, v16, v10
+	v_mov_b32_e32 v33, v3
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[34:35], v[34:35], 2, s[0:1]
+	v_lshl_add_u64 v[32:33], v[32:33], 2, v[34:35]
+	global_load_dword v29, v[32:33], off
+	s_branch .LBB19_9
+.LBB19_42:
+	s_or_b64 exec, exec, s[42:43]
+	s_or_b64 exec, exec, s[48:49]
+	s_cmp_lt_u32 s33, 2
+	s_cbranch_scc1 .LBB19_2
+.LBB19_43:
+	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v12, v12, v12 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cmp_lt_u32 s33, 3
+	s_cbranch_scc1 .LBB19_3
+.LBB19_44:
+	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v12, v12, v12 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	s_cmp_lt_u32 s33, 5
+	s_cbranch_scc1 .LBB19_4
+.LBB19_45:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,4)
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v6
+	s_cmp_lt_u32 s33, 9
+	s_cbranch_scc1 .LBB19_5
+.LBB19_46:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v6
+	s_cmp_lt_u32 s33, 17
+	s_cbranch_scc1 .LBB19_6
+.LBB19_47:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v6
+	s_cmp_lt_u32 s33, 33
+	s_cbranch_scc1 .LBB19_7
+.LBB19_48:
+	v_mbcnt_lo_u32_b32 v3, -1, 0
+	v_mbcnt_hi_u32_b32 v3, -1, v3
+	v_lshlrev_b32_e32 v3, 2, v3
+	v_xor_b32_e32 v3, 0x80, v3
+	ds_bpermute_b32 v6, v3, v5
+	ds_bpermute_b32 v3, v3, v12
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v5, v5, v6
+	v_add_f32_e32 v12, v12, v3
+	s_cmpk_lt_u32 s33, 0x41
+	s_cbranch_scc1 .LBB19_57
+.LBB19_49:
+	v_and_b32_e32 v6, 63, v2
+	s_lshr_b32 s2, s33, 6
+	v_cmp_eq_u32_e32 vcc, 0, v6
+	v_mul_u32_u24_e32 v3, s2, v4
+	s_waitcnt lgkmcnt(0)
+	s_and_saveexec_b64 s[0:1], vcc
+	v_lshrrev_b32_e32 v4, 6, v2
+	v_add_lshl_u32 v4, v3, v4, 2
+	ds_write2_b32 v4, v5, v12 offset1:16
+	s_or_b64 exec, exec, s[0:1]
+	s_cmpk_gt_u32 s33, 0x23f
+	v_and_b32_e32 v4, 7, v2
+	s_cselect_b64 vcc, -1, 0
+	v_cndmask_b32_e32 v6, v4, v6, vcc
+	v_cmp_gt_u32_e64 s[0:1], s2, v6
+	v_mov_b32_e32 v4, 0
+	v_mov_b32_e32 v5, 0
+	s_waitcnt lgkmcnt(0)
+	s_barrier
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	v_add_lshl_u32 v3, v3, v6, 2
+	ds_read2_b32 v[4:5], v3 offset1:16
+	s_or_b64 exec, exec, s[2:3]
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_dpp v3, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e64 v8, 0, 1, vcc
+	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v6, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	ds_swizzle_b32 v4, v3 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v7, v6 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[0:1], 1, v8
+	s_andn2_b64 vcc, exec, vcc
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v3, v4
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v12, v6, v7
+	s_cbranch_vccz .LBB19_60
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB19_61
+.LBB19_55:
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB19_57
+.LBB19_56:
+	v_mbcnt_lo_u32_b32 v3, -1, 0
+	v_mbcnt_hi_u32_b32 v3, -1, v3
+	v_lshlrev_b32_e32 v3, 2, v3
+	v_xor_b32_e32 v3, 0x80, v3
+	ds_bpermute_b32 v4, v3, v5
+	ds_bpermute_b32 v3, v3, v12
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v5, v4
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v12, v12, v3
+.LBB19_57:
+	v_cmp_eq_u32_e32 vcc, 0, v2
+	s_waitcnt lgkmcnt(0)
+	s_and_b64 s[0:1], vcc, s[34:35]
+	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_cbranch_execz .LBB19_59
+	v_lshlrev_b64 v[0:1], 2, v[0:1]
+	v_lshl_add_u64 v[2:3], s[38:39], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[36:37], 0, v[0:1]
+	global_store_dword v[0:1], v5, off
+	global_store_dword v[2:3], v12, off
+.LBB19_59:
+	s_endpgm
+.LBB19_60:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v4, v12 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v5, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v12, v12, v4
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccnz .LBB19_55
+.LBB19_61:
+	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v12 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v5, v5, v3
+	s_waitcnt lgkmcnt(0)
+	v_add_f32_e32 v12, v12, v4
+	s_and_b64 vcc, exec, s[0:1]
+	s_cbranch_vccz .LBB19_56
+	s_branch .LBB19_57
+	.section	.rodata,"a",@progbits
+	.p2align	6, 0x0
+	.amdhsa_kernel batchnorm_stats__streamed_x1
+		.amdhsa_group_segment_fixed_size 128
+		.amdhsa_private_segment_fixed_size 0
+		.amdhsa_kernarg_size 312
+		.amdhsa_user_sgpr_count 2
+		.amdhsa_user_sgpr_dispatch_ptr 0
+		.amdhsa_user_sgpr_queue_ptr 0
+		.amdhsa_user_sgpr_kernarg_segment_ptr 1
+		.amdhsa_user_sgpr_dispatch_id 0
+		.amdhsa_user_sgpr_kernarg_preload_length 0
+		.amdhsa_user_sgpr_kernarg_preload_offset 0
+		.amdhsa_user_sgpr_private_segment_size 0
+		.amdhsa_uses_dynamic_stack 0
+		.amdhsa_enable_private_segment 0
+		.amdhsa_system_sgpr_workgroup_id_x 1
+		.amdhsa_system_sgpr_workgroup_id_y 0
+		.amdhsa_system_sgpr_workgroup_id_z 0
+		.amdhsa_system_sgpr_workgroup_info 0
+		.amdhsa_system_vgpr_workitem_id 1
+		.amdhsa_next_free_vgpr 38
+		.amdhsa_next_free_sgpr 72
+		.amdhsa_accum_offset 40
+		.amdhsa_reserve_vcc 1
+		.amdhsa_reserve_xnack_mask 1
+		.amdhsa_float_round_mode_32 0
+		.amdhsa_float_round_mode_16_64 0
+		.amdhsa_float_denorm_mode_32 3
+		.amdhsa_float_denorm_mode_16_64 3
+		.amdhsa_dx10_clamp 1
+		.amdhsa_ieee_mode 1
+		.amdhsa_fp16_overflow 0
+		.amdhsa_tg_split 0
+		.amdhsa_exception_fp_ieee_invalid_op 0
+		.amdhsa_exception_fp_denorm_src 0
+		.amdhsa_exception_fp_ieee_div_zero 0
+		.amdhsa_exception_fp_ieee_overflow 0
+		.amdhsa_exception_fp_ieee_underflow 0
+		.amdhsa_exception_fp_ieee_inexact 0
+		.amdhsa_exception_int_div_zero 0
+	.end_amdhsa_kernel
+	.text
+.Lfunc_end19:
+	.size	batchnorm_stats__streamed_x1, .Lfunc_end19-batchnorm_stats__streamed_x1
+
+	.set batchnorm_stats__streamed_x1.num_vgpr, 38
+	.set batchnorm_stats__streamed_x1.num_agpr, 0
+	.set batchnorm_stats__streamed_x1.numbered_sgpr, 72
+	.set batchnorm_stats__streamed_x1.num_named_barrier, 0
+	.set batchnorm_stats__streamed_x1.private_seg_size, 0
+	.set batchnorm_stats__streamed_x1.uses_vcc, 1
+	.set batchnorm_stats__streamed_x1.uses_flat_scratch, 0
+	.set batchnorm_stats__streamed_x1.has_dyn_sized_stack, 0
+	.set batchnorm_stats__streamed_x1.has_recursion, 0
+	.set batchnorm_stats__streamed_x1.has_indirect_call, 0
+	.globl	batchnorm_stats__huge_part0_x1
+	.p2align	8
+	.type	batchnorm_stats__huge_part0_x1,@function
+batchnorm_stats__huge_part0_x1:
 	s_mov_b32 s48, s3
 	s_load_dword s3, s[0:1], 0x4c
 	s_load_dwordx8 s[36:43], s[0:1], 0x8
@@ -5783,7 +7908,7 @@ batchnorm_stats__part0_x1:
 	v_mov_b32_e32 v16, 0
 	v_mov_b32_e32 v14, 0
 	s_and_saveexec_b64 s[50:51], vcc
-	s_cbranch_execz .LBB17_36
+	s_cbranch_execz .LBB20_36
 	s_load_dwordx2 s[52:53], s[0:1], 0x0
 	s_mul_i32 s0, s47, s2
 	s_mul_hi_u32 s1, s46, s2
@@ -5818,8 +7943,8 @@ batchnorm_stats__part0_x1:
 	s_movk_i32 s98, 0x3c0
 	s_mov_b64 s[82:83], 0x3c0
 	v_mov_b32_e32 v16, 0
-	s_branch .LBB17_3
-.LBB17_2:
+	s_branch .LBB20_3
+.LBB20_2:
 	s_or_b64 exec, exec, s[84:85]
 	s_waitcnt vmcnt(0)
 	v_add_f32_e32 v6, 0, v18
@@ -5892,8 +8017,8 @@ batchnorm_stats__part0_x1:
 	s_or_b64 s[56:57], vcc, s[56:57]
 	v_add_f32_e32 v16, v16, v12
 	s_andn2_b64 exec, exec, s[56:57]
-	s_cbranch_execz .LBB17_35
-.LBB17_3:
+	s_cbranch_execz .LBB20_35
+.LBB20_3:
 	v_mov_b64_e32 v[18:19], v[10:11]
 	;;#ASMSTART
 	;;#ASMEND
@@ -5913,7 +8038,7 @@ batchnorm_stats__part0_x1:
 	v_mov_b32_e32 v18, v17
 	v_cmp_lt_i32_e32 vcc, 0, v19
 	s_and_saveexec_b64 s[4:5], vcc
-	s_cbranch_execz .LBB17_5
+	s_cbranch_execz .LBB20_5
 	v_lshlrev_b32_e32 v18, 1, v12
 	v_alignbit_b32 v22, v13, v12, 31
 	v_mul_hi_u32 v6, v18, s42
@@ -5955,11 +8080,11 @@ batchnorm_stats__part0_x1:
 	v_lshl_add_u64 v[20:21], v[20:21], 2, s[52:53]
 	v_lshl_add_u64 v[20:21], v[22:23], 2, v[20:21]
 	global_load_dword v18, v[20:21], off
-.LBB17_5:
+.LBB20_5:
 	s_or_b64 exec, exec, s[4:5]
 	v_cmp_lt_i32_e64 s[2:3], 64, v19
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB17_7
+	s_cbranch_execz .LBB20_7
 	v_lshl_add_u64 v[20:21], v[12:13], 0, 64
 	v_lshlrev_b32_e32 v17, 1, v20
 	v_alignbit_b32 v24, v21, v20, 31
@@ -6004,14 +8129,14 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v23, s[0:1], v6, v17, s[0:1]
 	v_lshl_add_u64 v[20:21], v[22:23], 2, v[20:21]
 	global_load_dword v17, v[20:21], off offset:256
-.LBB17_7:
+.LBB20_7:
 	s_or_b64 exec, exec, s[4:5]
 	s_movk_i32 s0, 0x80
 	v_mov_b32_e32 v20, 0
 	v_cmp_lt_i32_e64 s[4:5], s0, v19
 	v_mov_b32_e32 v21, v20
 	s_and_saveexec_b64 s[6:7], s[4:5]
-	s_cbranch_execz .LBB17_9
+	s_cbranch_execz .LBB20_9
 	s_mov_b64 s[0:1], 0x80
 	v_lshl_add_u64 v[22:23], v[12:13], 0, s[0:1]
 	v_lshlrev_b32_e32 v21, 1, v22
@@ -6057,12 +8182,12 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v25, s[0:1], v6, v21, s[0:1]
 	v_lshl_add_u64 v[22:23], v[24:25], 2, v[22:23]
 	global_load_dword v21, v[22:23], off offset:512
-.LBB17_9:
+.LBB20_9:
 	s_or_b64 exec, exec, s[6:7]
 	s_movk_i32 s0, 0xc0
 	v_cmp_lt_i32_e64 s[6:7], s0, v19
 	s_and_saveexec_b64 s[8:9], s[6:7]
-	s_cbranch_execz .LBB17_11
+	s_cbranch_execz .LBB20_11
 	v_lshl_add_u64 v[22:23], v[12:13], 0, s[58:59]
 	v_lshlrev_b32_e32 v20, 1, v22
 	v_alignbit_b32 v26, v23, v22, 31
@@ -6107,13 +8232,13 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v25, s[0:1], v6, v20, s[0:1]
 	v_lshl_add_u64 v[22:23], v[24:25], 2, v[22:23]
 	global_load_dword v20, v[22:23], off offset:768
-.LBB17_11:
+.LBB20_11:
 	s_or_b64 exec, exec, s[8:9]
 	v_mov_b32_e32 v22, 0
 	v_cmp_lt_i32_e64 s[8:9], s87, v19
 	v_mov_b32_e32 v23, v22
 	s_and_saveexec_b64 s[10:11], s[8:9]
-	s_cbranch_execz .LBB17_13
+	s_cbranch_execz .LBB20_13
 	v_lshl_add_u64 v[24:25], v[12:13], 0, s[60:61]
 	v_lshlrev_b32_e32 v23, 1, v24
 	v_alignbit_b32 v28, v25, v24, 31
@@ -6158,11 +8283,11 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v27, s[0:1], v6, v23, s[0:1]
 	v_lshl_add_u64 v[24:25], v[26:27], 2, v[24:25]
 	global_load_dword v23, v[24:25], off offset:1024
-.LBB17_13:
+.LBB20_13:
 	s_or_b64 exec, exec, s[10:11]
 	v_cmp_lt_i32_e64 s[10:11], s88, v19
 	s_and_saveexec_b64 s[12:13], s[10:11]
-	s_cbranch_execz .LBB17_15
+	s_cbranch_execz .LBB20_15
 	v_lshl_add_u64 v[24:25], v[12:13], 0, s[62:63]
 	v_lshlrev_b32_e32 v22, 1, v24
 	v_alignbit_b32 v28, v25, v24, 31
@@ -6207,13 +8332,13 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v27, s[0:1], v6, v22, s[0:1]
 	v_lshl_add_u64 v[24:25], v[26:27], 2, v[24:25]
 	global_load_dword v22, v[24:25], off offset:1280
-.LBB17_15:
+.LBB20_15:
 	s_or_b64 exec, exec, s[12:13]
 	v_mov_b32_e32 v24, 0
 	v_cmp_lt_i32_e64 s[12:13], s89, v19
 	v_mov_b32_e32 v25, v24
 	s_and_saveexec_b64 s[14:15], s[12:13]
-	s_cbranch_execz .LBB17_17
+	s_cbranch_execz .LBB20_17
 	v_lshl_add_u64 v[26:27], v[12:13], 0, s[64:65]
 	v_lshlrev_b32_e32 v25, 1, v26
 	v_alignbit_b32 v30, v27, v26, 31
@@ -6258,11 +8383,11 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v29, s[0:1], v6, v25, s[0:1]
 	v_lshl_add_u64 v[26:27], v[28:29], 2, v[26:27]
 	global_load_dword v25, v[26:27], off offset:1536
-.LBB17_17:
+.LBB20_17:
 	s_or_b64 exec, exec, s[14:15]
 	v_cmp_lt_i32_e64 s[14:15], s90, v19
 	s_and_saveexec_b64 s[16:17], s[14:15]
-	s_cbranch_execz .LBB17_19
+	s_cbranch_execz .LBB20_19
 	v_lshl_add_u64 v[26:27], v[12:13], 0, s[66:67]
 	v_lshlrev_b32_e32 v24, 1, v26
 	v_alignbit_b32 v30, v27, v26, 31
@@ -6307,13 +8432,13 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v29, s[0:1], v6, v24, s[0:1]
 	v_lshl_add_u64 v[26:27], v[28:29], 2, v[26:27]
 	global_load_dword v24, v[26:27], off offset:1792
-.LBB17_19:
+.LBB20_19:
 	s_or_b64 exec, exec, s[16:17]
 	v_mov_b32_e32 v26, 0
 	v_cmp_lt_i32_e64 s[16:17], s91, v19
 	v_mov_b32_e32 v27, v26
 	s_and_saveexec_b64 s[18:19], s[16:17]
-	s_cbranch_execz .LBB17_21
+	s_cbranch_execz .LBB20_21
 	v_lshl_add_u64 v[28:29], v[12:13], 0, s[68:69]
 	v_lshlrev_b32_e32 v27, 1, v28
 	v_alignbit_b32 v32, v29, v28, 31
@@ -6358,11 +8483,11 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v31, s[0:1], v6, v27, s[0:1]
 	v_lshl_add_u64 v[28:29], v[30:31], 2, v[28:29]
 	global_load_dword v27, v[28:29], off offset:2048
-.LBB17_21:
+.LBB20_21:
 	s_or_b64 exec, exec, s[18:19]
 	v_cmp_lt_i32_e64 s[18:19], s92, v19
 	s_and_saveexec_b64 s[20:21], s[18:19]
-	s_cbranch_execz .LBB17_23
+	s_cbranch_execz .LBB20_23
 	v_lshl_add_u64 v[28:29], v[12:13], 0, s[70:71]
 	v_lshlrev_b32_e32 v26, 1, v28
 	v_alignbit_b32 v32, v29, v28, 31
@@ -6407,13 +8532,13 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v31, s[0:1], v6, v26, s[0:1]
 	v_lshl_add_u64 v[28:29], v[30:31], 2, v[28:29]
 	global_load_dword v26, v[28:29], off offset:2304
-.LBB17_23:
+.LBB20_23:
 	s_or_b64 exec, exec, s[20:21]
 	v_mov_b32_e32 v28, 0
 	v_cmp_lt_i32_e64 s[20:21], s93, v19
 	v_mov_b32_e32 v29, v28
 	s_and_saveexec_b64 s[22:23], s[20:21]
-	s_cbranch_execz .LBB17_25
+	s_cbranch_execz .LBB20_25
 	v_lshl_add_u64 v[30:31], v[12:13], 0, s[72:73]
 	v_lshlrev_b32_e32 v29, 1, v30
 	v_alignbit_b32 v34, v31, v30, 31
@@ -6458,11 +8583,11 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v33, s[0:1], v6, v29, s[0:1]
 	v_lshl_add_u64 v[30:31], v[32:33], 2, v[30:31]
 	global_load_dword v29, v[30:31], off offset:2560
-.LBB17_25:
+.LBB20_25:
 	s_or_b64 exec, exec, s[22:23]
 	v_cmp_lt_i32_e64 s[22:23], s94, v19
 	s_and_saveexec_b64 s[24:25], s[22:23]
-	s_cbranch_execz .LBB17_27
+	s_cbranch_execz .LBB20_27
 	v_lshl_add_u64 v[30:31], v[12:13], 0, s[74:75]
 	v_lshlrev_b32_e32 v28, 1, v30
 	v_alignbit_b32 v34, v31, v30, 31
@@ -6507,13 +8632,13 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v33, s[0:1], v6, v28, s[0:1]
 	v_lshl_add_u64 v[30:31], v[32:33], 2, v[30:31]
 	global_load_dword v28, v[30:31], off offset:2816
-.LBB17_27:
+.LBB20_27:
 	s_or_b64 exec, exec, s[24:25]
 	v_mov_b32_e32 v30, 0
 	v_cmp_lt_i32_e64 s[24:25], s95, v19
 	v_mov_b32_e32 v31, v30
 	s_and_saveexec_b64 s[26:27], s[24:25]
-	s_cbranch_execz .LBB17_29
+	s_cbranch_execz .LBB20_29
 	v_lshl_add_u64 v[32:33], v[12:13], 0, s[76:77]
 	v_lshlrev_b32_e32 v31, 1, v32
 	v_alignbit_b32 v36, v33, v32, 31
@@ -6558,11 +8683,11 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v35, s[0:1], v6, v31, s[0:1]
 	v_lshl_add_u64 v[32:33], v[34:35], 2, v[32:33]
 	global_load_dword v31, v[32:33], off offset:3072
-.LBB17_29:
+.LBB20_29:
 	s_or_b64 exec, exec, s[26:27]
 	v_cmp_lt_i32_e64 s[26:27], s96, v19
 	s_and_saveexec_b64 s[28:29], s[26:27]
-	s_cbranch_execz .LBB17_31
+	s_cbranch_execz .LBB20_31
 	v_lshl_add_u64 v[32:33], v[12:13], 0, s[78:79]
 	v_lshlrev_b32_e32 v30, 1, v32
 	v_alignbit_b32 v36, v33, v32, 31
@@ -6607,13 +8732,13 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v35, s[0:1], v6, v30, s[0:1]
 	v_lshl_add_u64 v[32:33], v[34:35], 2, v[32:33]
 	global_load_dword v30, v[32:33], off offset:3328
-.LBB17_31:
+.LBB20_31:
 	s_or_b64 exec, exec, s[28:29]
 	v_mov_b32_e32 v32, 0
 	v_cmp_lt_i32_e64 s[28:29], s97, v19
 	v_mov_b32_e32 v33, v32
 	s_and_saveexec_b64 s[30:31], s[28:29]
-	s_cbranch_execz .LBB17_33
+	s_cbranch_execz .LBB20_33
 	v_lshl_add_u64 v[34:35], v[12:13], 0, s[80:81]
 	v_lshlrev_b32_e32 v33, 1, v34
 	v_alignbit_b32 v38, v35, v34, 31
@@ -6658,11 +8783,11 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v37, s[0:1], v6, v33, s[0:1]
 	v_lshl_add_u64 v[34:35], v[36:37], 2, v[34:35]
 	global_load_dword v33, v[34:35], off offset:3584
-.LBB17_33:
+.LBB20_33:
 	s_or_b64 exec, exec, s[30:31]
 	v_cmp_lt_i32_e64 s[30:31], s98, v19
 	s_and_saveexec_b64 s[84:85], s[30:31]
-	s_cbranch_execz .LBB17_2
+	s_cbranch_execz .LBB20_2
 	v_lshl_add_u64 v[34:35], v[12:13], 0, s[82:83]
 	v_lshlrev_b32_e32 v19, 1, v34
 	v_alignbit_b32 v32, v35, v34, 31
@@ -6707,10 +8832,10 @@ batchnorm_stats__part0_x1:
 	v_subb_co_u32_e64 v13, s[0:1], v6, v19, s[0:1]
 	v_lshl_add_u64 v[12:13], v[12:13], 2, v[34:35]
 	global_load_dword v32, v[12:13], off offset:3840
-	s_branch .LBB17_2
-.LBB17_35:
+	s_branch .LBB20_2
+.LBB20_35:
 	s_or_b64 exec, exec, s[56:57]
-.LBB17_36:
+.LBB20_36:
 	s_or_b64 exec, exec, s[50:51]
 	v_and_b32_e32 v6, 0x3ff, v0
 	v_add_f32_dpp v0, v14, v14 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
@@ -6745,7 +8870,7 @@ batchnorm_stats__part0_x1:
 	v_add_f32_e32 v0, v0, v9
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v8, v8, v10
-	s_cbranch_scc1 .LBB17_45
+	s_cbranch_scc1 .LBB20_45
 	s_lshr_b32 s2, s33, 6
 	v_cmp_eq_u32_e32 vcc, 0, v1
 	v_mul_u32_u24_e32 v4, s2, v4
@@ -6780,24 +8905,24 @@ batchnorm_stats__part0_x1:
 	v_add_f32_e32 v0, v0, v4
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v8, v1, v5
-	s_cbranch_vccz .LBB17_48
+	s_cbranch_vccz .LBB20_48
 	s_and_b64 vcc, exec, s[0:1]
-	s_cbranch_vccz .LBB17_49
-.LBB17_43:
+	s_cbranch_vccz .LBB20_49
+.LBB20_43:
 	s_and_b64 vcc, exec, s[0:1]
-	s_cbranch_vccnz .LBB17_45
-.LBB17_44:
+	s_cbranch_vccnz .LBB20_45
+.LBB20_44:
 	ds_bpermute_b32 v1, v7, v0
 	ds_bpermute_b32 v4, v7, v8
 	s_waitcnt lgkmcnt(1)
 	v_add_f32_e32 v0, v0, v1
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v8, v8, v4
-.LBB17_45:
+.LBB20_45:
 	v_cmp_eq_u32_e32 vcc, 0, v6
 	s_and_b64 s[0:1], vcc, s[34:35]
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB17_47
+	s_cbranch_execz .LBB20_47
 	v_mov_b64_e32 v[4:5], s[48:49]
 	v_mad_u64_u32 v[4:5], s[0:1], v2, s46, v[4:5]
 	v_mul_lo_u32 v1, v2, s47
@@ -6808,9 +8933,9 @@ batchnorm_stats__part0_x1:
 	global_store_dword v[4:5], v0, off
 	v_lshl_add_u64 v[0:1], s[38:39], 0, v[2:3]
 	global_store_dword v[0:1], v8, off
-.LBB17_47:
+.LBB20_47:
 	s_endpgm
-.LBB17_48:
+.LBB20_48:
 	ds_swizzle_b32 v1, v0 offset:swizzle(SWAP,8)
 	ds_swizzle_b32 v4, v8 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(1)
@@ -6818,8 +8943,8 @@ batchnorm_stats__part0_x1:
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v8, v8, v4
 	s_and_b64 vcc, exec, s[0:1]
-	s_cbranch_vccnz .LBB17_43
-.LBB17_49:
+	s_cbranch_vccnz .LBB20_43
+.LBB20_49:
 	ds_swizzle_b32 v1, v0 offset:swizzle(SWAP,16)
 	ds_swizzle_b32 v4, v8 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(1)
@@ -6827,11 +8952,11 @@ batchnorm_stats__part0_x1:
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v8, v8, v4
 	s_and_b64 vcc, exec, s[0:1]
-	s_cbranch_vccz .LBB17_44
-	s_branch .LBB17_45
+	s_cbranch_vccz .LBB20_44
+	s_branch .LBB20_45
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
-	.amdhsa_kernel batchnorm_stats__part0_x1
+	.amdhsa_kernel batchnorm_stats__huge_part0_x1
 		.amdhsa_group_segment_fixed_size 128
 		.amdhsa_private_segment_fixed_size 0
 		.amdhsa_kernarg_size 320
@@ -6872,1097 +8997,311 @@ batchnorm_stats__part0_x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end17:
-	.size	batchnorm_stats__part0_x1, .Lfunc_end17-batchnorm_stats__part0_x1
+.Lfunc_end20:
+	.size	batchnorm_stats__huge_part0_x1, .Lfunc_end20-batchnorm_stats__huge_part0_x1
 
-	.set batchnorm_stats__part0_x1.num_vgpr, 40
-	.set batchnorm_stats__part0_x1.num_agpr, 0
-	.set batchnorm_stats__part0_x1.numbered_sgpr, 99
-	.set batchnorm_stats__part0_x1.num_named_barrier, 0
-	.set batchnorm_stats__part0_x1.private_seg_size, 0
-	.set batchnorm_stats__part0_x1.uses_vcc, 1
-	.set batchnorm_stats__part0_x1.uses_flat_scratch, 0
-	.set batchnorm_stats__part0_x1.has_dyn_sized_stack, 0
-	.set batchnorm_stats__part0_x1.has_recursion, 0
-	.set batchnorm_stats__part0_x1.has_indirect_call, 0
-	.globl	batchnorm_stats__streamed_x1
+	.set batchnorm_stats__huge_part0_x1.num_vgpr, 40
+	.set batchnorm_stats__huge_part0_x1.num_agpr, 0
+	.set batchnorm_stats__huge_part0_x1.numbered_sgpr, 99
+	.set batchnorm_stats__huge_part0_x1.num_named_barrier, 0
+	.set batchnorm_stats__huge_part0_x1.private_seg_size, 0
+	.set batchnorm_stats__huge_part0_x1.uses_vcc, 1
+	.set batchnorm_stats__huge_part0_x1.uses_flat_scratch, 0
+	.set batchnorm_stats__huge_part0_x1.has_dyn_sized_stack, 0
+	.set batchnorm_stats__huge_part0_x1.has_recursion, 0
+	.set batchnorm_stats__huge_part0_x1.has_indirect_call, 0
+	.globl	batchnorm_stats__huge_combine0
 	.p2align	8
-	.type	batchnorm_stats__streamed_x1,@function
-batchnorm_stats__streamed_x1:
-	s_load_dword s3, s[0:1], 0x44
-	s_load_dwordx4 s[48:51], s[0:1], 0x28
-	s_load_dwordx8 s[40:47], s[0:1], 0x8
-	v_mov_b32_e32 v7, 0
+	.type	batchnorm_stats__huge_combine0,@function
+batchnorm_stats__huge_combine0:
+	s_load_dword s3, s[0:1], 0x4c
+	s_load_dwordx4 s[8:11], s[0:1], 0x20
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
+	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
 	s_lshr_b32 s4, s3, 16
-	v_mov_b32_e32 v5, v7
 	v_mov_b32_e32 v0, s2
-	s_and_b32 s38, s3, 0xffff
+	s_and_b32 s16, s3, 0xffff
 	v_mad_i64_i32 v[0:1], s[2:3], s4, v0, v[4:5]
-	s_mul_i32 s2, s50, s45
-	s_mul_hi_u32 s3, s50, s44
-	s_add_i32 s2, s3, s2
-	s_mul_i32 s3, s51, s44
-	s_add_i32 s2, s2, s3
-	s_mul_i32 s3, s50, s44
-	v_mov_b32_e32 v3, s2
-	v_cmp_gt_i64_e64 s[34:35], s[48:49], v[0:1]
-	s_mov_b32 s51, 0
-	v_mov_b32_e32 v14, 0
-	v_cndmask_b32_e64 v9, 0, v3, s[34:35]
-	v_mov_b32_e32 v3, s3
-	v_cndmask_b32_e64 v8, 0, v3, s[34:35]
-	v_mov_b32_e32 v3, v7
-	v_cmp_gt_i64_e32 vcc, v[8:9], v[2:3]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s9
+	v_cmp_gt_i64_e64 s[2:3], s[10:11], v[0:1]
+	s_mov_b32 s19, 0
+	v_mov_b32_e32 v12, 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s8
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[52:53], vcc
-	s_cbranch_execnz .LBB18_8
-	s_or_b64 exec, exec, s[52:53]
-	s_cmp_lt_u32 s38, 2
-	s_cbranch_scc0 .LBB18_43
-.LBB18_2:
-	s_cmp_lt_u32 s38, 3
-	s_cbranch_scc0 .LBB18_44
-.LBB18_3:
-	s_cmp_lt_u32 s38, 5
-	s_cbranch_scc0 .LBB18_45
-.LBB18_4:
-	s_cmp_lt_u32 s38, 9
-	s_cbranch_scc0 .LBB18_46
-.LBB18_5:
-	s_cmp_lt_u32 s38, 17
-	s_cbranch_scc0 .LBB18_47
-.LBB18_6:
-	s_cmp_lt_u32 s38, 33
-	s_cbranch_scc0 .LBB18_48
-.LBB18_7:
-	s_cmpk_lt_u32 s38, 0x41
-	s_cbranch_scc0 .LBB18_49
-	s_branch .LBB18_57
-.LBB18_8:
-	s_load_dwordx2 s[54:55], s[0:1], 0x0
-	s_lshl_b32 s50, s38, 4
-	s_mov_b32 s39, s51
-	s_lshl_b32 s33, s38, 1
-	s_mul_i32 s62, s38, 3
-	s_lshl_b32 s63, s38, 2
-	s_mul_i32 s64, s38, 5
-	s_mul_i32 s65, s38, 6
-	s_mul_i32 s66, s38, 7
-	s_lshl_b32 s67, s38, 3
-	s_mul_i32 s68, s38, 9
-	s_mul_i32 s69, s38, 10
-	s_mul_i32 s70, s38, 11
-	s_mul_i32 s71, s38, 12
-	s_mul_i32 s72, s38, 13
-	s_mul_i32 s73, s38, 14
-	s_mul_i32 s74, s38, 15
-	s_mov_b64 s[56:57], 0
-	v_mov_b32_e32 v5, 0
-	s_mov_b64 s[58:59], 0x7fffffff
-	v_bfrev_b32_e32 v15, -2
-	v_mov_b32_e32 v14, 0
-	v_mov_b64_e32 v[10:11], v[2:3]
-	s_branch .LBB18_10
-.LBB18_9:
-	s_or_b64 exec, exec, s[60:61]
-	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v6, 0, v16
-	v_fma_f32 v12, v16, v16, 0
-	v_cndmask_b32_e32 v6, 0, v6, vcc
-	v_cndmask_b32_e32 v12, 0, v12, vcc
-	v_add_f32_e32 v13, v6, v3
-	v_fma_f32 v3, v3, v3, v12
-	v_cndmask_b32_e64 v6, v6, v13, s[2:3]
-	v_cndmask_b32_e64 v3, v12, v3, s[2:3]
-	v_add_f32_e32 v12, v6, v19
-	v_fma_f32 v13, v19, v19, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[4:5]
-	v_cndmask_b32_e64 v3, v3, v13, s[4:5]
-	v_add_f32_e32 v12, v6, v18
-	v_fma_f32 v13, v18, v18, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[6:7]
-	v_cndmask_b32_e64 v3, v3, v13, s[6:7]
-	v_add_f32_e32 v12, v6, v21
-	v_fma_f32 v13, v21, v21, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[8:9]
-	v_cndmask_b32_e64 v3, v3, v13, s[8:9]
-	v_add_f32_e32 v12, v6, v20
-	v_fma_f32 v13, v20, v20, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[10:11]
-	v_cndmask_b32_e64 v3, v3, v13, s[10:11]
-	v_add_f32_e32 v12, v6, v23
-	v_fma_f32 v13, v23, v23, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[12:13]
-	v_cndmask_b32_e64 v3, v3, v13, s[12:13]
-	v_add_f32_e32 v12, v6, v22
-	v_fma_f32 v13, v22, v22, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[14:15]
-	v_cndmask_b32_e64 v3, v3, v13, s[14:15]
-	v_add_f32_e32 v12, v6, v25
-	v_fma_f32 v13, v25, v25, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[16:17]
-	v_cndmask_b32_e64 v3, v3, v13, s[16:17]
-	v_add_f32_e32 v12, v6, v24
-	v_fma_f32 v13, v24, v24, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[18:19]
-	v_cndmask_b32_e64 v3, v3, v13, s[18:19]
-	v_add_f32_e32 v12, v6, v27
-	v_fma_f32 v13, v27, v27, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[20:21]
-	v_cndmask_b32_e64 v3, v3, v13, s[20:21]
-	v_add_f32_e32 v12, v6, v26
-	v_fma_f32 v13, v26, v26, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[22:23]
-	v_cndmask_b32_e64 v3, v3, v13, s[22:23]
-	v_add_f32_e32 v12, v6, v29
-	v_fma_f32 v13, v29, v29, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[24:25]
-	v_cndmask_b32_e64 v3, v3, v13, s[24:25]
-	v_add_f32_e32 v12, v6, v28
-	v_fma_f32 v13, v28, v28, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[26:27]
-	v_cndmask_b32_e64 v3, v3, v13, s[26:27]
-	v_add_f32_e32 v12, v6, v31
-	v_fma_f32 v13, v31, v31, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[28:29]
-	v_cndmask_b32_e64 v3, v3, v13, s[28:29]
-	v_lshl_add_u64 v[10:11], v[10:11], 0, s[50:51]
-	v_add_f32_e32 v12, v6, v30
-	v_fma_f32 v13, v30, v30, v3
-	v_cndmask_b32_e64 v6, v6, v12, s[30:31]
-	v_cndmask_b32_e64 v3, v3, v13, s[30:31]
-	v_cmp_ge_i64_e32 vcc, v[10:11], v[8:9]
-	v_add_f32_e32 v5, v5, v6
-	s_or_b64 s[56:57], vcc, s[56:57]
-	v_add_f32_e32 v14, v14, v3
-	s_andn2_b64 exec, exec, s[56:57]
-	s_cbranch_execz .LBB18_42
-.LBB18_10:
-	v_mov_b64_e32 v[16:17], v[10:11]
-	;;#ASMSTART
-	;;#ASMEND
-	v_mov_b32_e32 v3, 0
-	v_mov_b64_e32 v[12:13], v[16:17]
-	v_sub_co_u32_e32 v16, vcc, v8, v16
-	;;#ASMSTART
-	;;#ASMEND
-	s_nop 1
-	v_subb_co_u32_e32 v17, vcc, v9, v17, vcc
-	v_cmp_gt_i64_e32 vcc, s[58:59], v[16:17]
-	s_nop 1
-	v_cndmask_b32_e32 v17, v15, v16, vcc
-	;;#ASMSTART
-	;;#ASMEND
-	v_mov_b32_e32 v16, v3
-	v_cmp_lt_i32_e32 vcc, 0, v17
-	s_and_saveexec_b64 s[4:5], vcc
-	s_cbranch_execz .LBB18_12
-	v_lshlrev_b32_e32 v16, 1, v12
-	v_alignbit_b32 v20, v13, v12, 31
-	v_mul_hi_u32 v6, v16, s46
-	v_mad_u64_u32 v[18:19], s[0:1], v20, s46, v[6:7]
-	v_mov_b32_e32 v6, v19
-	v_mov_b32_e32 v19, v7
-	v_mad_u64_u32 v[18:19], s[0:1], v16, s47, v[18:19]
-	v_mov_b32_e32 v18, v19
-	v_mov_b32_e32 v19, v7
-	v_lshl_add_u64 v[18:19], v[6:7], 0, v[18:19]
-	v_mad_u64_u32 v[18:19], s[0:1], v20, s47, v[18:19]
-	v_mul_lo_u32 v6, s45, v18
-	v_mul_lo_u32 v16, s44, v19
-	v_mad_u64_u32 v[20:21], s[0:1], s44, v18, 0
-	v_add3_u32 v6, v21, v16, v6
-	v_sub_co_u32_e64 v20, s[0:1], v12, v20
-	v_mov_b32_e32 v16, s44
-	s_nop 0
-	v_subb_co_u32_e64 v21, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[20:21]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v23, s51
-	v_cndmask_b32_e64 v16, 0, v16, s[0:1]
-	v_cndmask_b32_e64 v22, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v20, s[2:3], v20, v16
-	v_lshl_add_u64 v[18:19], v[22:23], 0, v[18:19]
-	s_nop 0
-	v_subb_co_u32_e64 v21, s[2:3], v21, v6, s[2:3]
-	v_mul_lo_u32 v6, v18, s49
-	v_mul_lo_u32 v16, v19, s48
-	v_mad_u64_u32 v[18:19], s[0:1], v18, s48, v[0:1]
-	v_add3_u32 v6, v16, v19, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v16, v18, s45
-	v_mad_u64_u32 v[18:19], s[0:1], v18, s44, 0
-	v_add3_u32 v19, v19, v16, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[18:19], v[18:19], 2, s[54:55]
-	v_lshl_add_u64 v[18:19], v[20:21], 2, v[18:19]
-	global_load_dword v16, v[18:19], off
-.LBB18_12:
-	s_or_b64 exec, exec, s[4:5]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[2:3], s38, v17
-	s_and_saveexec_b64 s[6:7], s[2:3]
-	s_cbranch_execz .LBB18_14
-	v_lshlrev_b32_e32 v3, 1, v12
-	v_alignbit_b32 v20, v13, v12, 31
-	v_mul_hi_u32 v6, v3, s46
-	v_mad_u64_u32 v[18:19], s[0:1], v20, s46, v[6:7]
-	v_mov_b32_e32 v6, v19
-	v_mov_b32_e32 v19, v7
-	v_mad_u64_u32 v[18:19], s[0:1], v3, s47, v[18:19]
-	v_mov_b32_e32 v18, v19
-	v_mov_b32_e32 v19, v7
-	v_lshl_add_u64 v[18:19], v[6:7], 0, v[18:19]
-	v_mad_u64_u32 v[18:19], s[0:1], v20, s47, v[18:19]
-	v_mul_lo_u32 v3, s45, v18
-	v_mul_lo_u32 v6, s44, v19
-	v_mad_u64_u32 v[20:21], s[0:1], s44, v18, 0
-	v_add3_u32 v3, v21, v6, v3
-	v_sub_co_u32_e64 v20, s[0:1], v12, v20
-	v_mov_b32_e32 v6, s44
-	s_nop 0
-	v_subb_co_u32_e64 v21, s[0:1], v13, v3, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[20:21]
-	v_mov_b32_e32 v3, s45
-	v_mov_b32_e32 v23, s51
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_cndmask_b32_e64 v22, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v3, 0, v3, s[0:1]
-	v_sub_co_u32_e64 v20, s[4:5], v20, v6
-	v_lshl_add_u64 v[18:19], v[22:23], 0, v[18:19]
-	s_nop 0
-	v_subb_co_u32_e64 v21, s[4:5], v21, v3, s[4:5]
-	v_mul_lo_u32 v3, v18, s49
-	v_mul_lo_u32 v6, v19, s48
-	v_mad_u64_u32 v[18:19], s[0:1], v18, s48, v[0:1]
-	v_add3_u32 v3, v6, v19, v3
-	v_mul_lo_u32 v3, v3, s44
-	v_mul_lo_u32 v6, v18, s45
-	v_mad_u64_u32 v[18:19], s[0:1], v18, s44, 0
-	v_add3_u32 v19, v19, v6, v3
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[18:19], v[18:19], 2, s[54:55]
-	v_lshl_add_u64 v[18:19], v[20:21], 2, v[18:19]
-	global_load_dword v3, v[18:19], off
-.LBB18_14:
-	s_or_b64 exec, exec, s[6:7]
-	v_mov_b32_e32 v18, 0
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[4:5], s33, v17
-	v_mov_b32_e32 v19, v18
-	s_and_saveexec_b64 s[8:9], s[4:5]
-	s_cbranch_execz .LBB18_16
-	v_lshlrev_b32_e32 v19, 1, v12
-	v_alignbit_b32 v22, v13, v12, 31
-	v_mul_hi_u32 v6, v19, s46
-	v_mad_u64_u32 v[20:21], s[0:1], v22, s46, v[6:7]
-	v_mov_b32_e32 v6, v21
-	v_mov_b32_e32 v21, v7
-	v_mad_u64_u32 v[20:21], s[0:1], v19, s47, v[20:21]
-	v_mov_b32_e32 v20, v21
-	v_mov_b32_e32 v21, v7
-	v_lshl_add_u64 v[20:21], v[6:7], 0, v[20:21]
-	v_mad_u64_u32 v[20:21], s[0:1], v22, s47, v[20:21]
-	v_mul_lo_u32 v6, s45, v20
-	v_mul_lo_u32 v19, s44, v21
-	v_mad_u64_u32 v[22:23], s[0:1], s44, v20, 0
-	v_add3_u32 v6, v23, v19, v6
-	v_sub_co_u32_e64 v22, s[0:1], v12, v22
-	v_mov_b32_e32 v19, s44
-	s_nop 0
-	v_subb_co_u32_e64 v23, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[22:23]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v25, s51
-	v_cndmask_b32_e64 v19, 0, v19, s[0:1]
-	v_cndmask_b32_e64 v24, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v22, s[6:7], v22, v19
-	v_lshl_add_u64 v[20:21], v[24:25], 0, v[20:21]
-	s_nop 0
-	v_subb_co_u32_e64 v23, s[6:7], v23, v6, s[6:7]
-	v_mul_lo_u32 v6, v20, s49
-	v_mul_lo_u32 v19, v21, s48
-	v_mad_u64_u32 v[20:21], s[0:1], v20, s48, v[0:1]
-	v_add3_u32 v6, v19, v21, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v19, v20, s45
-	v_mad_u64_u32 v[20:21], s[0:1], v20, s44, 0
-	v_add3_u32 v21, v21, v19, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[20:21], v[20:21], 2, s[54:55]
-	v_lshl_add_u64 v[20:21], v[22:23], 2, v[20:21]
-	global_load_dword v19, v[20:21], off
-.LBB18_16:
-	s_or_b64 exec, exec, s[8:9]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[6:7], s62, v17
-	s_and_saveexec_b64 s[10:11], s[6:7]
-	s_cbranch_execz .LBB18_18
-	v_lshlrev_b32_e32 v18, 1, v12
-	v_alignbit_b32 v22, v13, v12, 31
-	v_mul_hi_u32 v6, v18, s46
-	v_mad_u64_u32 v[20:21], s[0:1], v22, s46, v[6:7]
-	v_mov_b32_e32 v6, v21
-	v_mov_b32_e32 v21, v7
-	v_mad_u64_u32 v[20:21], s[0:1], v18, s47, v[20:21]
-	v_mov_b32_e32 v20, v21
-	v_mov_b32_e32 v21, v7
-	v_lshl_add_u64 v[20:21], v[6:7], 0, v[20:21]
-	v_mad_u64_u32 v[20:21], s[0:1], v22, s47, v[20:21]
-	v_mul_lo_u32 v6, s45, v20
-	v_mul_lo_u32 v18, s44, v21
-	v_mad_u64_u32 v[22:23], s[0:1], s44, v20, 0
-	v_add3_u32 v6, v23, v18, v6
-	v_sub_co_u32_e64 v22, s[0:1], v12, v22
-	v_mov_b32_e32 v18, s44
-	s_nop 0
-	v_subb_co_u32_e64 v23, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[22:23]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v25, s51
-	v_cndmask_b32_e64 v18, 0, v18, s[0:1]
-	v_cndmask_b32_e64 v24, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v22, s[8:9], v22, v18
-	v_lshl_add_u64 v[20:21], v[24:25], 0, v[20:21]
-	s_nop 0
-	v_subb_co_u32_e64 v23, s[8:9], v23, v6, s[8:9]
-	v_mul_lo_u32 v6, v20, s49
-	v_mul_lo_u32 v18, v21, s48
-	v_mad_u64_u32 v[20:21], s[0:1], v20, s48, v[0:1]
-	v_add3_u32 v6, v18, v21, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v18, v20, s45
-	v_mad_u64_u32 v[20:21], s[0:1], v20, s44, 0
-	v_add3_u32 v21, v21, v18, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[20:21], v[20:21], 2, s[54:55]
-	v_lshl_add_u64 v[20:21], v[22:23], 2, v[20:21]
-	global_load_dword v18, v[20:21], off
-.LBB18_18:
+	s_and_saveexec_b64 s[10:11], vcc
+	s_cbranch_execnz .LBB21_8
 	s_or_b64 exec, exec, s[10:11]
-	v_mov_b32_e32 v20, 0
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[8:9], s63, v17
-	v_mov_b32_e32 v21, v20
-	s_and_saveexec_b64 s[12:13], s[8:9]
-	s_cbranch_execz .LBB18_20
-	v_lshlrev_b32_e32 v21, 1, v12
-	v_alignbit_b32 v24, v13, v12, 31
-	v_mul_hi_u32 v6, v21, s46
-	v_mad_u64_u32 v[22:23], s[0:1], v24, s46, v[6:7]
-	v_mov_b32_e32 v6, v23
-	v_mov_b32_e32 v23, v7
-	v_mad_u64_u32 v[22:23], s[0:1], v21, s47, v[22:23]
-	v_mov_b32_e32 v22, v23
-	v_mov_b32_e32 v23, v7
-	v_lshl_add_u64 v[22:23], v[6:7], 0, v[22:23]
-	v_mad_u64_u32 v[22:23], s[0:1], v24, s47, v[22:23]
-	v_mul_lo_u32 v6, s45, v22
-	v_mul_lo_u32 v21, s44, v23
-	v_mad_u64_u32 v[24:25], s[0:1], s44, v22, 0
-	v_add3_u32 v6, v25, v21, v6
-	v_sub_co_u32_e64 v24, s[0:1], v12, v24
-	v_mov_b32_e32 v21, s44
-	s_nop 0
-	v_subb_co_u32_e64 v25, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[24:25]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v27, s51
-	v_cndmask_b32_e64 v21, 0, v21, s[0:1]
-	v_cndmask_b32_e64 v26, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v24, s[10:11], v24, v21
-	v_lshl_add_u64 v[22:23], v[26:27], 0, v[22:23]
-	s_nop 0
-	v_subb_co_u32_e64 v25, s[10:11], v25, v6, s[10:11]
-	v_mul_lo_u32 v6, v22, s49
-	v_mul_lo_u32 v21, v23, s48
-	v_mad_u64_u32 v[22:23], s[0:1], v22, s48, v[0:1]
-	v_add3_u32 v6, v21, v23, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v21, v22, s45
-	v_mad_u64_u32 v[22:23], s[0:1], v22, s44, 0
-	v_add3_u32 v23, v23, v21, v6
+	s_cmp_lt_u32 s16, 2
+	s_cbranch_scc0 .LBB21_11
+.LBB21_2:
+	s_cmp_lt_u32 s16, 3
+	s_cbranch_scc0 .LBB21_12
+.LBB21_3:
+	s_cmp_lt_u32 s16, 5
+	s_cbranch_scc0 .LBB21_13
+.LBB21_4:
+	s_cmp_lt_u32 s16, 9
+	s_cbranch_scc0 .LBB21_14
+.LBB21_5:
+	s_cmp_lt_u32 s16, 17
+	s_cbranch_scc0 .LBB21_15
+.LBB21_6:
+	s_cmp_lt_u32 s16, 33
+	s_cbranch_scc0 .LBB21_16
+.LBB21_7:
+	s_cmpk_lt_u32 s16, 0x41
+	s_cbranch_scc0 .LBB21_17
+	s_branch .LBB21_25
+.LBB21_8:
+	s_load_dwordx4 s[12:15], s[0:1], 0x10
+	s_lshl_b32 s18, s16, 2
+	s_add_u32 s20, s8, -1
+	s_addc_u32 s21, s9, -1
+	v_mul_lo_u32 v5, v1, s8
+	v_mul_lo_u32 v10, v0, s9
+	v_mad_u64_u32 v[8:9], s[4:5], v0, s8, 0
+	s_mov_b32 s17, s19
+	v_add3_u32 v9, v9, v10, v5
+	s_lshl_b32 s22, s16, 1
+	s_mov_b32 s23, s19
+	s_mul_i32 s24, s16, 3
+	s_mov_b32 s25, s19
+	s_mov_b64 s[26:27], 0
+	v_mov_b32_e32 v5, 0
+	v_mov_b32_e32 v12, 0
+	v_mov_b32_e32 v13, s21
+	v_mov_b32_e32 v14, s20
+	v_mov_b64_e32 v[10:11], v[2:3]
+.LBB21_9:
+	v_cmp_lt_i64_e32 vcc, s[20:21], v[10:11]
+	v_lshl_add_u64 v[16:17], s[16:17], 0, v[10:11]
+	v_lshl_add_u64 v[18:19], s[22:23], 0, v[10:11]
+	v_cndmask_b32_e32 v23, v11, v13, vcc
+	v_cndmask_b32_e32 v22, v10, v14, vcc
+	v_lshl_add_u64 v[22:23], v[22:23], 0, v[8:9]
+	v_lshlrev_b64 v[22:23], 2, v[22:23]
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[22:23], v[22:23], 2, s[54:55]
-	v_lshl_add_u64 v[22:23], v[24:25], 2, v[22:23]
-	global_load_dword v21, v[22:23], off
-.LBB18_20:
-	s_or_b64 exec, exec, s[12:13]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[10:11], s64, v17
-	s_and_saveexec_b64 s[14:15], s[10:11]
-	s_cbranch_execz .LBB18_22
-	v_lshlrev_b32_e32 v20, 1, v12
-	v_alignbit_b32 v24, v13, v12, 31
-	v_mul_hi_u32 v6, v20, s46
-	v_mad_u64_u32 v[22:23], s[0:1], v24, s46, v[6:7]
-	v_mov_b32_e32 v6, v23
-	v_mov_b32_e32 v23, v7
-	v_mad_u64_u32 v[22:23], s[0:1], v20, s47, v[22:23]
-	v_mov_b32_e32 v22, v23
-	v_mov_b32_e32 v23, v7
-	v_lshl_add_u64 v[22:23], v[6:7], 0, v[22:23]
-	v_mad_u64_u32 v[22:23], s[0:1], v24, s47, v[22:23]
-	v_mul_lo_u32 v6, s45, v22
-	v_mul_lo_u32 v20, s44, v23
-	v_mad_u64_u32 v[24:25], s[0:1], s44, v22, 0
-	v_add3_u32 v6, v25, v20, v6
-	v_sub_co_u32_e64 v24, s[0:1], v12, v24
-	v_mov_b32_e32 v20, s44
-	s_nop 0
-	v_subb_co_u32_e64 v25, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[24:25]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v27, s51
-	v_cndmask_b32_e64 v20, 0, v20, s[0:1]
-	v_cndmask_b32_e64 v26, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v24, s[12:13], v24, v20
-	v_lshl_add_u64 v[22:23], v[26:27], 0, v[22:23]
-	s_nop 0
-	v_subb_co_u32_e64 v25, s[12:13], v25, v6, s[12:13]
-	v_mul_lo_u32 v6, v22, s49
-	v_mul_lo_u32 v20, v23, s48
-	v_mad_u64_u32 v[22:23], s[0:1], v22, s48, v[0:1]
-	v_add3_u32 v6, v20, v23, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v20, v22, s45
-	v_mad_u64_u32 v[22:23], s[0:1], v22, s44, 0
-	v_add3_u32 v23, v23, v20, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[22:23], v[22:23], 2, s[54:55]
-	v_lshl_add_u64 v[22:23], v[24:25], 2, v[22:23]
-	global_load_dword v20, v[22:23], off
-.LBB18_22:
-	s_or_b64 exec, exec, s[14:15]
-	v_mov_b32_e32 v22, 0
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[12:13], s65, v17
-	v_mov_b32_e32 v23, v22
-	s_and_saveexec_b64 s[16:17], s[12:13]
-	s_cbranch_execz .LBB18_24
-	v_lshlrev_b32_e32 v23, 1, v12
-	v_alignbit_b32 v26, v13, v12, 31
-	v_mul_hi_u32 v6, v23, s46
-	v_mad_u64_u32 v[24:25], s[0:1], v26, s46, v[6:7]
-	v_mov_b32_e32 v6, v25
-	v_mov_b32_e32 v25, v7
-	v_mad_u64_u32 v[24:25], s[0:1], v23, s47, v[24:25]
-	v_mov_b32_e32 v24, v25
-	v_mov_b32_e32 v25, v7
-	v_lshl_add_u64 v[24:25], v[6:7], 0, v[24:25]
-	v_mad_u64_u32 v[24:25], s[0:1], v26, s47, v[24:25]
-	v_mul_lo_u32 v6, s45, v24
-	v_mul_lo_u32 v23, s44, v25
-	v_mad_u64_u32 v[26:27], s[0:1], s44, v24, 0
-	v_add3_u32 v6, v27, v23, v6
-	v_sub_co_u32_e64 v26, s[0:1], v12, v26
-	v_mov_b32_e32 v23, s44
-	s_nop 0
-	v_subb_co_u32_e64 v27, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[26:27]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v29, s51
-	v_cndmask_b32_e64 v23, 0, v23, s[0:1]
-	v_cndmask_b32_e64 v28, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v26, s[14:15], v26, v23
-	v_lshl_add_u64 v[24:25], v[28:29], 0, v[24:25]
-	s_nop 0
-	v_subb_co_u32_e64 v27, s[14:15], v27, v6, s[14:15]
-	v_mul_lo_u32 v6, v24, s49
-	v_mul_lo_u32 v23, v25, s48
-	v_mad_u64_u32 v[24:25], s[0:1], v24, s48, v[0:1]
-	v_add3_u32 v6, v23, v25, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v23, v24, s45
-	v_mad_u64_u32 v[24:25], s[0:1], v24, s44, 0
-	v_add3_u32 v25, v25, v23, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[24:25], v[24:25], 2, s[54:55]
-	v_lshl_add_u64 v[24:25], v[26:27], 2, v[24:25]
-	global_load_dword v23, v[24:25], off
-.LBB18_24:
-	s_or_b64 exec, exec, s[16:17]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[14:15], s66, v17
-	s_and_saveexec_b64 s[18:19], s[14:15]
-	s_cbranch_execz .LBB18_26
-	v_lshlrev_b32_e32 v22, 1, v12
-	v_alignbit_b32 v26, v13, v12, 31
-	v_mul_hi_u32 v6, v22, s46
-	v_mad_u64_u32 v[24:25], s[0:1], v26, s46, v[6:7]
-	v_mov_b32_e32 v6, v25
-	v_mov_b32_e32 v25, v7
-	v_mad_u64_u32 v[24:25], s[0:1], v22, s47, v[24:25]
-	v_mov_b32_e32 v24, v25
-	v_mov_b32_e32 v25, v7
-	v_lshl_add_u64 v[24:25], v[6:7], 0, v[24:25]
-	v_mad_u64_u32 v[24:25], s[0:1], v26, s47, v[24:25]
-	v_mul_lo_u32 v6, s45, v24
-	v_mul_lo_u32 v22, s44, v25
-	v_mad_u64_u32 v[26:27], s[0:1], s44, v24, 0
-	v_add3_u32 v6, v27, v22, v6
-	v_sub_co_u32_e64 v26, s[0:1], v12, v26
-	v_mov_b32_e32 v22, s44
-	s_nop 0
-	v_subb_co_u32_e64 v27, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[26:27]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v29, s51
-	v_cndmask_b32_e64 v22, 0, v22, s[0:1]
-	v_cndmask_b32_e64 v28, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v26, s[16:17], v26, v22
-	v_lshl_add_u64 v[24:25], v[28:29], 0, v[24:25]
-	s_nop 0
-	v_subb_co_u32_e64 v27, s[16:17], v27, v6, s[16:17]
-	v_mul_lo_u32 v6, v24, s49
-	v_mul_lo_u32 v22, v25, s48
-	v_mad_u64_u32 v[24:25], s[0:1], v24, s48, v[0:1]
-	v_add3_u32 v6, v22, v25, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v22, v24, s45
-	v_mad_u64_u32 v[24:25], s[0:1], v24, s44, 0
-	v_add3_u32 v25, v25, v22, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[24:25], v[24:25], 2, s[54:55]
-	v_lshl_add_u64 v[24:25], v[26:27], 2, v[24:25]
-	global_load_dword v22, v[24:25], off
-.LBB18_26:
-	s_or_b64 exec, exec, s[18:19]
-	v_mov_b32_e32 v24, 0
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[16:17], s67, v17
-	v_mov_b32_e32 v25, v24
-	s_and_saveexec_b64 s[20:21], s[16:17]
-	s_cbranch_execz .LBB18_28
-	v_lshlrev_b32_e32 v25, 1, v12
-	v_alignbit_b32 v28, v13, v12, 31
-	v_mul_hi_u32 v6, v25, s46
-	v_mad_u64_u32 v[26:27], s[0:1], v28, s46, v[6:7]
-	v_mov_b32_e32 v6, v27
-	v_mov_b32_e32 v27, v7
-	v_mad_u64_u32 v[26:27], s[0:1], v25, s47, v[26:27]
-	v_mov_b32_e32 v26, v27
-	v_mov_b32_e32 v27, v7
-	v_lshl_add_u64 v[26:27], v[6:7], 0, v[26:27]
-	v_mad_u64_u32 v[26:27], s[0:1], v28, s47, v[26:27]
-	v_mul_lo_u32 v6, s45, v26
-	v_mul_lo_u32 v25, s44, v27
-	v_mad_u64_u32 v[28:29], s[0:1], s44, v26, 0
-	v_add3_u32 v6, v29, v25, v6
-	v_sub_co_u32_e64 v28, s[0:1], v12, v28
-	v_mov_b32_e32 v25, s44
-	s_nop 0
-	v_subb_co_u32_e64 v29, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[28:29]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v31, s51
-	v_cndmask_b32_e64 v25, 0, v25, s[0:1]
-	v_cndmask_b32_e64 v30, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v28, s[18:19], v28, v25
-	v_lshl_add_u64 v[26:27], v[30:31], 0, v[26:27]
-	s_nop 0
-	v_subb_co_u32_e64 v29, s[18:19], v29, v6, s[18:19]
-	v_mul_lo_u32 v6, v26, s49
-	v_mul_lo_u32 v25, v27, s48
-	v_mad_u64_u32 v[26:27], s[0:1], v26, s48, v[0:1]
-	v_add3_u32 v6, v25, v27, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v25, v26, s45
-	v_mad_u64_u32 v[26:27], s[0:1], v26, s44, 0
-	v_add3_u32 v27, v27, v25, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[26:27], v[26:27], 2, s[54:55]
-	v_lshl_add_u64 v[26:27], v[28:29], 2, v[26:27]
-	global_load_dword v25, v[26:27], off
-.LBB18_28:
-	s_or_b64 exec, exec, s[20:21]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[18:19], s68, v17
-	s_and_saveexec_b64 s[22:23], s[18:19]
-	s_cbranch_execz .LBB18_30
-	v_lshlrev_b32_e32 v24, 1, v12
-	v_alignbit_b32 v28, v13, v12, 31
-	v_mul_hi_u32 v6, v24, s46
-	v_mad_u64_u32 v[26:27], s[0:1], v28, s46, v[6:7]
-	v_mov_b32_e32 v6, v27
-	v_mov_b32_e32 v27, v7
-	v_mad_u64_u32 v[26:27], s[0:1], v24, s47, v[26:27]
-	v_mov_b32_e32 v26, v27
-	v_mov_b32_e32 v27, v7
-	v_lshl_add_u64 v[26:27], v[6:7], 0, v[26:27]
-	v_mad_u64_u32 v[26:27], s[0:1], v28, s47, v[26:27]
-	v_mul_lo_u32 v6, s45, v26
-	v_mul_lo_u32 v24, s44, v27
-	v_mad_u64_u32 v[28:29], s[0:1], s44, v26, 0
-	v_add3_u32 v6, v29, v24, v6
-	v_sub_co_u32_e64 v28, s[0:1], v12, v28
-	v_mov_b32_e32 v24, s44
-	s_nop 0
-	v_subb_co_u32_e64 v29, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[28:29]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v31, s51
-	v_cndmask_b32_e64 v24, 0, v24, s[0:1]
-	v_cndmask_b32_e64 v30, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v28, s[20:21], v28, v24
-	v_lshl_add_u64 v[26:27], v[30:31], 0, v[26:27]
-	s_nop 0
-	v_subb_co_u32_e64 v29, s[20:21], v29, v6, s[20:21]
-	v_mul_lo_u32 v6, v26, s49
-	v_mul_lo_u32 v24, v27, s48
-	v_mad_u64_u32 v[26:27], s[0:1], v26, s48, v[0:1]
-	v_add3_u32 v6, v24, v27, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v24, v26, s45
-	v_mad_u64_u32 v[26:27], s[0:1], v26, s44, 0
-	v_add3_u32 v27, v27, v24, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[26:27], v[26:27], 2, s[54:55]
-	v_lshl_add_u64 v[26:27], v[28:29], 2, v[26:27]
-	global_load_dword v24, v[26:27], off
-.LBB18_30:
-	s_or_b64 exec, exec, s[22:23]
-	v_mov_b32_e32 v26, 0
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[20:21], s69, v17
-	v_mov_b32_e32 v27, v26
-	s_and_saveexec_b64 s[24:25], s[20:21]
-	s_cbranch_execz .LBB18_32
-	v_lshlrev_b32_e32 v27, 1, v12
-	v_alignbit_b32 v30, v13, v12, 31
-	v_mul_hi_u32 v6, v27, s46
-	v_mad_u64_u32 v[28:29], s[0:1], v30, s46, v[6:7]
-	v_mov_b32_e32 v6, v29
-	v_mov_b32_e32 v29, v7
-	v_mad_u64_u32 v[28:29], s[0:1], v27, s47, v[28:29]
-	v_mov_b32_e32 v28, v29
-	v_mov_b32_e32 v29, v7
-	v_lshl_add_u64 v[28:29], v[6:7], 0, v[28:29]
-	v_mad_u64_u32 v[28:29], s[0:1], v30, s47, v[28:29]
-	v_mul_lo_u32 v6, s45, v28
-	v_mul_lo_u32 v27, s44, v29
-	v_mad_u64_u32 v[30:31], s[0:1], s44, v28, 0
-	v_add3_u32 v6, v31, v27, v6
-	v_sub_co_u32_e64 v30, s[0:1], v12, v30
-	v_mov_b32_e32 v27, s44
-	s_nop 0
-	v_subb_co_u32_e64 v31, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[30:31]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v33, s51
-	v_cndmask_b32_e64 v27, 0, v27, s[0:1]
-	v_cndmask_b32_e64 v32, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v30, s[22:23], v30, v27
-	v_lshl_add_u64 v[28:29], v[32:33], 0, v[28:29]
-	s_nop 0
-	v_subb_co_u32_e64 v31, s[22:23], v31, v6, s[22:23]
-	v_mul_lo_u32 v6, v28, s49
-	v_mul_lo_u32 v27, v29, s48
-	v_mad_u64_u32 v[28:29], s[0:1], v28, s48, v[0:1]
-	v_add3_u32 v6, v27, v29, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v27, v28, s45
-	v_mad_u64_u32 v[28:29], s[0:1], v28, s44, 0
-	v_add3_u32 v29, v29, v27, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[28:29], v[28:29], 2, s[54:55]
-	v_lshl_add_u64 v[28:29], v[30:31], 2, v[28:29]
-	global_load_dword v27, v[28:29], off
-.LBB18_32:
-	s_or_b64 exec, exec, s[24:25]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[22:23], s70, v17
-	s_and_saveexec_b64 s[26:27], s[22:23]
-	s_cbranch_execz .LBB18_34
-	v_lshlrev_b32_e32 v26, 1, v12
-	v_alignbit_b32 v30, v13, v12, 31
-	v_mul_hi_u32 v6, v26, s46
-	v_mad_u64_u32 v[28:29], s[0:1], v30, s46, v[6:7]
-	v_mov_b32_e32 v6, v29
-	v_mov_b32_e32 v29, v7
-	v_mad_u64_u32 v[28:29], s[0:1], v26, s47, v[28:29]
-	v_mov_b32_e32 v28, v29
-	v_mov_b32_e32 v29, v7
-	v_lshl_add_u64 v[28:29], v[6:7], 0, v[28:29]
-	v_mad_u64_u32 v[28:29], s[0:1], v30, s47, v[28:29]
-	v_mul_lo_u32 v6, s45, v28
-	v_mul_lo_u32 v26, s44, v29
-	v_mad_u64_u32 v[30:31], s[0:1], s44, v28, 0
-	v_add3_u32 v6, v31, v26, v6
-	v_sub_co_u32_e64 v30, s[0:1], v12, v30
-	v_mov_b32_e32 v26, s44
-	s_nop 0
-	v_subb_co_u32_e64 v31, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[30:31]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v33, s51
-	v_cndmask_b32_e64 v26, 0, v26, s[0:1]
-	v_cndmask_b32_e64 v32, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v30, s[24:25], v30, v26
-	v_lshl_add_u64 v[28:29], v[32:33], 0, v[28:29]
-	s_nop 0
-	v_subb_co_u32_e64 v31, s[24:25], v31, v6, s[24:25]
-	v_mul_lo_u32 v6, v28, s49
-	v_mul_lo_u32 v26, v29, s48
-	v_mad_u64_u32 v[28:29], s[0:1], v28, s48, v[0:1]
-	v_add3_u32 v6, v26, v29, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v26, v28, s45
-	v_mad_u64_u32 v[28:29], s[0:1], v28, s44, 0
-	v_add3_u32 v29, v29, v26, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[28:29], v[28:29], 2, s[54:55]
-	v_lshl_add_u64 v[28:29], v[30:31], 2, v[28:29]
-	global_load_dword v26, v[28:29], off
-.LBB18_34:
+	v_lshl_add_u64 v[30:31], s[12:13], 0, v[22:23]
+	v_lshl_add_u64 v[22:23], s[14:15], 0, v[22:23]
+	global_load_dword v3, v[30:31], off
+	global_load_dword v15, v[22:23], off
+	v_lshl_add_u64 v[20:21], s[24:25], 0, v[10:11]
+	v_cmp_lt_i64_e32 vcc, s[20:21], v[16:17]
+	v_cmp_lt_i64_e64 s[4:5], s[20:21], v[18:19]
+	v_cmp_lt_i64_e64 s[6:7], s[20:21], v[20:21]
+	v_cndmask_b32_e32 v25, v17, v13, vcc
+	v_cndmask_b32_e32 v24, v16, v14, vcc
+	v_cndmask_b32_e64 v27, v19, v13, s[4:5]
+	v_cndmask_b32_e64 v29, v21, v13, s[6:7]
+	v_cndmask_b32_e64 v26, v18, v14, s[4:5]
+	v_cndmask_b32_e64 v28, v20, v14, s[6:7]
+	v_lshl_add_u64 v[24:25], v[24:25], 0, v[8:9]
+	v_lshl_add_u64 v[26:27], v[26:27], 0, v[8:9]
+	v_lshl_add_u64 v[28:29], v[28:29], 0, v[8:9]
+	v_lshlrev_b64 v[24:25], 2, v[24:25]
+	v_lshlrev_b64 v[26:27], 2, v[26:27]
+	v_lshlrev_b64 v[28:29], 2, v[28:29]
+	v_lshl_add_u64 v[22:23], s[12:13], 0, v[24:25]
+	v_lshl_add_u64 v[24:25], s[14:15], 0, v[24:25]
+	v_lshl_add_u64 v[30:31], s[12:13], 0, v[26:27]
+	v_lshl_add_u64 v[26:27], s[14:15], 0, v[26:27]
+	v_lshl_add_u64 v[32:33], s[12:13], 0, v[28:29]
+	v_lshl_add_u64 v[28:29], s[14:15], 0, v[28:29]
+	global_load_dword v34, v[22:23], off
+	global_load_dword v35, v[24:25], off
+	global_load_dword v36, v[30:31], off
+	global_load_dword v37, v[26:27], off
+	global_load_dword v38, v[32:33], off
+	global_load_dword v39, v[28:29], off
+	v_lshl_add_u64 v[22:23], v[10:11], 0, s[18:19]
+	v_cmp_ge_i64_e32 vcc, v[22:23], v[6:7]
+	s_or_b64 s[26:27], vcc, s[26:27]
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[10:11]
+	v_mov_b64_e32 v[10:11], v[22:23]
+	s_waitcnt vmcnt(7)
+	v_add_f32_e32 v3, v12, v3
+	s_waitcnt vmcnt(6)
+	v_add_f32_e32 v15, v5, v15
+	v_cndmask_b32_e32 v3, v12, v3, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[16:17]
+	s_waitcnt vmcnt(5)
+	v_add_f32_e32 v12, v3, v34
+	s_waitcnt vmcnt(4)
+	v_add_f32_e32 v15, v5, v35
+	v_cndmask_b32_e32 v3, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v12, v3, v36
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v15, v5, v37
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[18:19]
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v12, v3, v38
+	s_waitcnt vmcnt(0)
+	v_add_f32_e32 v15, v5, v39
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[20:21]
+	s_nop 1
+	v_cndmask_b32_e32 v12, v3, v12, vcc
+	v_cndmask_b32_e32 v5, v5, v15, vcc
+	s_andn2_b64 exec, exec, s[26:27]
+	s_cbranch_execnz .LBB21_9
 	s_or_b64 exec, exec, s[26:27]
-	v_mov_b32_e32 v28, 0
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[24:25], s71, v17
-	v_mov_b32_e32 v29, v28
-	s_and_saveexec_b64 s[28:29], s[24:25]
-	s_cbranch_execz .LBB18_36
-	v_lshlrev_b32_e32 v29, 1, v12
-	v_alignbit_b32 v32, v13, v12, 31
-	v_mul_hi_u32 v6, v29, s46
-	v_mad_u64_u32 v[30:31], s[0:1], v32, s46, v[6:7]
-	v_mov_b32_e32 v6, v31
-	v_mov_b32_e32 v31, v7
-	v_mad_u64_u32 v[30:31], s[0:1], v29, s47, v[30:31]
-	v_mov_b32_e32 v30, v31
-	v_mov_b32_e32 v31, v7
-	v_lshl_add_u64 v[30:31], v[6:7], 0, v[30:31]
-	v_mad_u64_u32 v[30:31], s[0:1], v32, s47, v[30:31]
-	v_mul_lo_u32 v6, s45, v30
-	v_mul_lo_u32 v29, s44, v31
-	v_mad_u64_u32 v[32:33], s[0:1], s44, v30, 0
-	v_add3_u32 v6, v33, v29, v6
-	v_sub_co_u32_e64 v32, s[0:1], v12, v32
-	v_mov_b32_e32 v29, s44
-	s_nop 0
-	v_subb_co_u32_e64 v33, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[32:33]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v35, s51
-	v_cndmask_b32_e64 v29, 0, v29, s[0:1]
-	v_cndmask_b32_e64 v34, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v32, s[26:27], v32, v29
-	v_lshl_add_u64 v[30:31], v[34:35], 0, v[30:31]
-	s_nop 0
-	v_subb_co_u32_e64 v33, s[26:27], v33, v6, s[26:27]
-	v_mul_lo_u32 v6, v30, s49
-	v_mul_lo_u32 v29, v31, s48
-	v_mad_u64_u32 v[30:31], s[0:1], v30, s48, v[0:1]
-	v_add3_u32 v6, v29, v31, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v29, v30, s45
-	v_mad_u64_u32 v[30:31], s[0:1], v30, s44, 0
-	v_add3_u32 v31, v31, v29, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[30:31], v[30:31], 2, s[54:55]
-	v_lshl_add_u64 v[30:31], v[32:33], 2, v[30:31]
-	global_load_dword v29, v[30:31], off
-.LBB18_36:
-	s_or_b64 exec, exec, s[28:29]
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[26:27], s72, v17
-	s_and_saveexec_b64 s[30:31], s[26:27]
-	s_cbranch_execz .LBB18_38
-	v_lshlrev_b32_e32 v28, 1, v12
-	v_alignbit_b32 v32, v13, v12, 31
-	v_mul_hi_u32 v6, v28, s46
-	v_mad_u64_u32 v[30:31], s[0:1], v32, s46, v[6:7]
-	v_mov_b32_e32 v6, v31
-	v_mov_b32_e32 v31, v7
-	v_mad_u64_u32 v[30:31], s[0:1], v28, s47, v[30:31]
-	v_mov_b32_e32 v30, v31
-	v_mov_b32_e32 v31, v7
-	v_lshl_add_u64 v[30:31], v[6:7], 0, v[30:31]
-	v_mad_u64_u32 v[30:31], s[0:1], v32, s47, v[30:31]
-	v_mul_lo_u32 v6, s45, v30
-	v_mul_lo_u32 v28, s44, v31
-	v_mad_u64_u32 v[32:33], s[0:1], s44, v30, 0
-	v_add3_u32 v6, v33, v28, v6
-	v_sub_co_u32_e64 v32, s[0:1], v12, v32
-	v_mov_b32_e32 v28, s44
-	s_nop 0
-	v_subb_co_u32_e64 v33, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[32:33]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v35, s51
-	v_cndmask_b32_e64 v28, 0, v28, s[0:1]
-	v_cndmask_b32_e64 v34, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v32, s[28:29], v32, v28
-	v_lshl_add_u64 v[30:31], v[34:35], 0, v[30:31]
-	s_nop 0
-	v_subb_co_u32_e64 v33, s[28:29], v33, v6, s[28:29]
-	v_mul_lo_u32 v6, v30, s49
-	v_mul_lo_u32 v28, v31, s48
-	v_mad_u64_u32 v[30:31], s[0:1], v30, s48, v[0:1]
-	v_add3_u32 v6, v28, v31, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v28, v30, s45
-	v_mad_u64_u32 v[30:31], s[0:1], v30, s44, 0
-	v_add3_u32 v31, v31, v28, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[30:31], v[30:31], 2, s[54:55]
-	v_lshl_add_u64 v[30:31], v[32:33], 2, v[30:31]
-	global_load_dword v28, v[30:31], off
-.LBB18_38:
-	s_or_b64 exec, exec, s[30:31]
-	v_mov_b32_e32 v30, 0
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_cmp_lt_i32_e64 s[28:29], s73, v17
-	v_mov_b32_e32 v31, v30
-	s_and_saveexec_b64 s[36:37], s[28:29]
-	s_cbranch_execz .LBB18_40
-	v_lshlrev_b32_e32 v31, 1, v12
-	v_alignbit_b32 v34, v13, v12, 31
-	v_mul_hi_u32 v6, v31, s46
-	v_mad_u64_u32 v[32:33], s[0:1], v34, s46, v[6:7]
-	v_mov_b32_e32 v6, v33
-	v_mov_b32_e32 v33, v7
-	v_mad_u64_u32 v[32:33], s[0:1], v31, s47, v[32:33]
-	v_mov_b32_e32 v32, v33
-	v_mov_b32_e32 v33, v7
-	v_lshl_add_u64 v[32:33], v[6:7], 0, v[32:33]
-	v_mad_u64_u32 v[32:33], s[0:1], v34, s47, v[32:33]
-	v_mul_lo_u32 v6, s45, v32
-	v_mul_lo_u32 v31, s44, v33
-	v_mad_u64_u32 v[34:35], s[0:1], s44, v32, 0
-	v_add3_u32 v6, v35, v31, v6
-	v_sub_co_u32_e64 v34, s[0:1], v12, v34
-	v_mov_b32_e32 v31, s44
-	s_nop 0
-	v_subb_co_u32_e64 v35, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[34:35]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v37, s51
-	v_cndmask_b32_e64 v31, 0, v31, s[0:1]
-	v_cndmask_b32_e64 v36, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v34, s[30:31], v34, v31
-	v_lshl_add_u64 v[32:33], v[36:37], 0, v[32:33]
-	s_nop 0
-	v_subb_co_u32_e64 v35, s[30:31], v35, v6, s[30:31]
-	v_mul_lo_u32 v6, v32, s49
-	v_mul_lo_u32 v31, v33, s48
-	v_mad_u64_u32 v[32:33], s[0:1], v32, s48, v[0:1]
-	v_add3_u32 v6, v31, v33, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v31, v32, s45
-	v_mad_u64_u32 v[32:33], s[0:1], v32, s44, 0
-	v_add3_u32 v33, v33, v31, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[32:33], v[32:33], 2, s[54:55]
-	v_lshl_add_u64 v[32:33], v[34:35], 2, v[32:33]
-	global_load_dword v31, v[32:33], off
-.LBB18_40:
-	s_or_b64 exec, exec, s[36:37]
-	v_cmp_lt_i32_e64 s[30:31], s74, v17
-	s_and_saveexec_b64 s[60:61], s[30:31]
-	s_cbranch_execz .LBB18_9
-	v_lshl_add_u64 v[12:13], v[12:13], 0, s[38:39]
-	v_lshlrev_b32_e32 v17, 1, v12
-	v_alignbit_b32 v30, v13, v12, 31
-	v_mul_hi_u32 v6, v17, s46
-	v_mad_u64_u32 v[32:33], s[0:1], v30, s46, v[6:7]
-	v_mov_b32_e32 v6, v33
-	v_mov_b32_e32 v33, v7
-	v_mad_u64_u32 v[32:33], s[0:1], v17, s47, v[32:33]
-	v_mov_b32_e32 v32, v33
-	v_mov_b32_e32 v33, v7
-	v_lshl_add_u64 v[32:33], v[6:7], 0, v[32:33]
-	v_mad_u64_u32 v[32:33], s[0:1], v30, s47, v[32:33]
-	v_mul_lo_u32 v6, s45, v32
-	v_mul_lo_u32 v17, s44, v33
-	v_mad_u64_u32 v[34:35], s[0:1], s44, v32, 0
-	v_add3_u32 v6, v35, v17, v6
-	v_sub_co_u32_e64 v12, s[0:1], v12, v34
-	v_mov_b32_e32 v17, s44
-	s_nop 0
-	v_subb_co_u32_e64 v13, s[0:1], v13, v6, s[0:1]
-	v_cmp_le_i64_e64 s[0:1], s[44:45], v[12:13]
-	v_mov_b32_e32 v6, s45
-	v_mov_b32_e32 v35, s51
-	v_cndmask_b32_e64 v17, 0, v17, s[0:1]
-	v_cndmask_b32_e64 v34, 0, 1, s[0:1]
-	v_cndmask_b32_e64 v6, 0, v6, s[0:1]
-	v_sub_co_u32_e64 v12, s[36:37], v12, v17
-	v_lshl_add_u64 v[32:33], v[34:35], 0, v[32:33]
-	s_nop 0
-	v_subb_co_u32_e64 v13, s[36:37], v13, v6, s[36:37]
-	v_mul_lo_u32 v6, v32, s49
-	v_mul_lo_u32 v17, v33, s48
-	v_mad_u64_u32 v[32:33], s[0:1], v32, s48, v[0:1]
-	v_add3_u32 v6, v17, v33, v6
-	v_mul_lo_u32 v6, v6, s44
-	v_mul_lo_u32 v17, v32, s45
-	v_mad_u64_u32 v[32:33], s[0:1], v32, s44, 0
-	v_add3_u32 v33, v33, v17, v6
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[32:33], v[32:33], 2, s[54:55]
-	v_lshl_add_u64 v[12:13], v[12:13], 2, v[32:33]
-	global_load_dword v30, v[12:13], off
-	s_branch .LBB18_9
-.LBB18_42:
-	s_or_b64 exec, exec, s[56:57]
-	s_or_b64 exec, exec, s[52:53]
-	s_cmp_lt_u32 s38, 2
-	s_cbranch_scc1 .LBB18_2
-.LBB18_43:
+	s_or_b64 exec, exec, s[10:11]
+	s_cmp_lt_u32 s16, 2
+	s_cbranch_scc1 .LBB21_2
+.LBB21_11:
+	v_add_f32_dpp v12, v12, v12 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v14, v14, v14 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s38, 3
-	s_cbranch_scc1 .LBB18_3
-.LBB18_44:
+	s_cmp_lt_u32 s16, 3
+	s_cbranch_scc1 .LBB21_3
+.LBB21_12:
+	v_add_f32_dpp v12, v12, v12 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v14, v14, v14 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s38, 5
-	s_cbranch_scc1 .LBB18_4
-.LBB18_45:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v6, v14 offset:swizzle(SWAP,4)
+	s_cmp_lt_u32 s16, 5
+	s_cbranch_scc1 .LBB21_4
+.LBB21_13:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,4)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v3
-	v_add_f32_e32 v14, v14, v6
-	s_cmp_lt_u32 s38, 9
-	s_cbranch_scc1 .LBB18_5
-.LBB18_46:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v6, v14 offset:swizzle(SWAP,8)
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s16, 9
+	s_cbranch_scc1 .LBB21_5
+.LBB21_14:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,8)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v3
-	v_add_f32_e32 v14, v14, v6
-	s_cmp_lt_u32 s38, 17
-	s_cbranch_scc1 .LBB18_6
-.LBB18_47:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v6, v14 offset:swizzle(SWAP,16)
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s16, 17
+	s_cbranch_scc1 .LBB21_6
+.LBB21_15:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,16)
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v3
-	v_add_f32_e32 v14, v14, v6
-	s_cmp_lt_u32 s38, 33
-	s_cbranch_scc1 .LBB18_7
-.LBB18_48:
+	v_add_f32_e32 v5, v5, v6
+	s_cmp_lt_u32 s16, 33
+	s_cbranch_scc1 .LBB21_7
+.LBB21_16:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
-	ds_bpermute_b32 v6, v3, v5
-	ds_bpermute_b32 v3, v3, v14
+	ds_bpermute_b32 v6, v3, v12
+	ds_bpermute_b32 v3, v3, v5
+	s_waitcnt lgkmcnt(1)
+	v_add_f32_e32 v12, v12, v6
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v5, v5, v6
-	v_add_f32_e32 v14, v14, v3
-	s_cmpk_lt_u32 s38, 0x41
-	s_cbranch_scc1 .LBB18_57
-.LBB18_49:
+	v_add_f32_e32 v5, v5, v3
+	s_cmpk_lt_u32 s16, 0x41
+	s_cbranch_scc1 .LBB21_25
+.LBB21_17:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s2, s38, 6
+	s_lshr_b32 s6, s16, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s2, v4
-	s_and_saveexec_b64 s[0:1], vcc
+	v_mul_u32_u24_e32 v3, s6, v4
+	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 6, v2
 	v_add_lshl_u32 v4, v3, v4, 2
-	ds_write2_b32 v4, v5, v14 offset1:16
-	s_or_b64 exec, exec, s[0:1]
-	s_cmpk_gt_u32 s38, 0x23f
+	ds_write2_b32 v4, v12, v5 offset1:16
+	s_or_b64 exec, exec, s[4:5]
+	s_cmpk_gt_u32 s16, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v6, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[0:1], s2, v6
+	v_cmp_gt_u32_e64 s[4:5], s6, v6
 	v_mov_b32_e32 v4, 0
 	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
-	s_and_saveexec_b64 s[2:3], s[0:1]
+	s_and_saveexec_b64 s[6:7], s[4:5]
 	v_add_lshl_u32 v3, v3, v6, 2
 	ds_read2_b32 v[4:5], v3 offset1:16
-	s_or_b64 exec, exec, s[2:3]
+	s_or_b64 exec, exec, s[6:7]
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_dpp v3, v4, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_cndmask_b32_e64 v8, 0, 1, vcc
+	v_cndmask_b32_e64 v7, 0, 1, vcc
 	v_add_f32_dpp v3, v3, v3 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_add_f32_dpp v6, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	ds_swizzle_b32 v4, v3 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v7, v6 offset:swizzle(SWAP,4)
-	v_cmp_ne_u32_e64 s[0:1], 1, v8
+	ds_swizzle_b32 v6, v5 offset:swizzle(SWAP,4)
+	v_cmp_ne_u32_e64 s[4:5], 1, v7
 	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v3, v4
+	v_add_f32_e32 v12, v3, v4
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v14, v6, v7
-	s_cbranch_vccz .LBB18_60
-	s_and_b64 vcc, exec, s[0:1]
-	s_cbranch_vccz .LBB18_61
-.LBB18_55:
-	s_and_b64 vcc, exec, s[0:1]
-	s_cbranch_vccnz .LBB18_57
-.LBB18_56:
+	v_add_f32_e32 v5, v5, v6
+	s_cbranch_vccz .LBB21_28
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccz .LBB21_29
+.LBB21_23:
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccnz .LBB21_25
+.LBB21_24:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
-	ds_bpermute_b32 v4, v3, v5
-	ds_bpermute_b32 v3, v3, v14
+	ds_bpermute_b32 v4, v3, v12
+	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v4
+	v_add_f32_e32 v12, v12, v4
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v14, v14, v3
-.LBB18_57:
+	v_add_f32_e32 v5, v5, v3
+.LBB21_25:
 	v_cmp_eq_u32_e32 vcc, 0, v2
-	s_and_b64 s[0:1], vcc, s[34:35]
-	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB18_59
+	s_and_b64 s[2:3], vcc, s[2:3]
+	s_and_saveexec_b64 s[4:5], s[2:3]
+	s_cbranch_execz .LBB21_27
+	s_load_dwordx4 s[0:3], s[0:1], 0x0
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
-	v_lshl_add_u64 v[2:3], s[42:43], 0, v[0:1]
-	v_lshl_add_u64 v[0:1], s[40:41], 0, v[0:1]
-	global_store_dword v[0:1], v5, off
-	global_store_dword v[2:3], v14, off
-.LBB18_59:
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[2:3], s[2:3], 0, v[0:1]
+	v_lshl_add_u64 v[0:1], s[0:1], 0, v[0:1]
+	global_store_dword v[0:1], v12, off
+	global_store_dword v[2:3], v5, off
+.LBB21_27:
 	s_endpgm
-.LBB18_60:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v4, v14 offset:swizzle(SWAP,8)
+.LBB21_28:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v14, v14, v4
-	s_and_b64 vcc, exec, s[0:1]
-	s_cbranch_vccnz .LBB18_55
-.LBB18_61:
-	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v4, v14 offset:swizzle(SWAP,16)
+	v_add_f32_e32 v5, v5, v4
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccnz .LBB21_23
+.LBB21_29:
+	ds_swizzle_b32 v3, v12 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(1)
-	v_add_f32_e32 v5, v5, v3
+	v_add_f32_e32 v12, v12, v3
 	s_waitcnt lgkmcnt(0)
-	v_add_f32_e32 v14, v14, v4
-	s_and_b64 vcc, exec, s[0:1]
-	s_cbranch_vccz .LBB18_56
-	s_branch .LBB18_57
+	v_add_f32_e32 v5, v5, v4
+	s_and_b64 vcc, exec, s[4:5]
+	s_cbranch_vccz .LBB21_24
+	s_branch .LBB21_25
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
-	.amdhsa_kernel batchnorm_stats__streamed_x1
+	.amdhsa_kernel batchnorm_stats__huge_combine0
 		.amdhsa_group_segment_fixed_size 128
 		.amdhsa_private_segment_fixed_size 0
-		.amdhsa_kernarg_size 312
+		.amdhsa_kernarg_size 320
 		.amdhsa_user_sgpr_count 2
 		.amdhsa_user_sgpr_dispatch_ptr 0
 		.amdhsa_user_sgpr_queue_ptr 0
@@ -7978,8 +9317,8 @@ batchnorm_stats__streamed_x1:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 38
-		.amdhsa_next_free_sgpr 75
+		.amdhsa_next_free_vgpr 40
+		.amdhsa_next_free_sgpr 28
 		.amdhsa_accum_offset 40
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
@@ -8000,19 +9339,19 @@ batchnorm_stats__streamed_x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end18:
-	.size	batchnorm_stats__streamed_x1, .Lfunc_end18-batchnorm_stats__streamed_x1
+.Lfunc_end21:
+	.size	batchnorm_stats__huge_combine0, .Lfunc_end21-batchnorm_stats__huge_combine0
 
-	.set batchnorm_stats__streamed_x1.num_vgpr, 38
-	.set batchnorm_stats__streamed_x1.num_agpr, 0
-	.set batchnorm_stats__streamed_x1.numbered_sgpr, 75
-	.set batchnorm_stats__streamed_x1.num_named_barrier, 0
-	.set batchnorm_stats__streamed_x1.private_seg_size, 0
-	.set batchnorm_stats__streamed_x1.uses_vcc, 1
-	.set batchnorm_stats__streamed_x1.uses_flat_scratch, 0
-	.set batchnorm_stats__streamed_x1.has_dyn_sized_stack, 0
-	.set batchnorm_stats__streamed_x1.has_recursion, 0
-	.set batchnorm_stats__streamed_x1.has_indirect_call, 0
+	.set batchnorm_stats__huge_combine0.num_vgpr, 40
+	.set batchnorm_stats__huge_combine0.num_agpr, 0
+	.set batchnorm_stats__huge_combine0.numbered_sgpr, 28
+	.set batchnorm_stats__huge_combine0.num_named_barrier, 0
+	.set batchnorm_stats__huge_combine0.private_seg_size, 0
+	.set batchnorm_stats__huge_combine0.uses_vcc, 1
+	.set batchnorm_stats__huge_combine0.uses_flat_scratch, 0
+	.set batchnorm_stats__huge_combine0.has_dyn_sized_stack, 0
+	.set batchnorm_stats__huge_combine0.has_recursion, 0
+	.set batchnorm_stats__huge_combine0.has_indirect_call, 0
 	.globl	batchnorm_norm__unit_x4
 	.p2align	8
 	.type	batchnorm_norm__unit_x4,@function
@@ -8044,7 +9383,7 @@ batchnorm_norm__unit_x4:
 	s_nop 0
 	v_cmp_lt_i32_e32 vcc, 3, v2
 	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB19_2
+	s_cbranch_execz .LBB22_2
 	s_lshr_b64 s[2:3], s[4:5], 2
 	s_add_i32 s3, s2, -1
 	s_flbit_i32_b32 s3, s3
@@ -8120,7 +9459,7 @@ batchnorm_norm__unit_x4:
 	v_pk_fma_f32 v[0:1], v[0:1], v[6:7], v[16:17]
 	v_lshl_add_u64 v[4:5], s[8:9], 0, v[20:21]
 	global_store_dwordx4 v[4:5], v[0:3], off
-.LBB19_2:
+.LBB22_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -8165,8 +9504,8 @@ batchnorm_norm__unit_x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end19:
-	.size	batchnorm_norm__unit_x4, .Lfunc_end19-batchnorm_norm__unit_x4
+.Lfunc_end22:
+	.size	batchnorm_norm__unit_x4, .Lfunc_end22-batchnorm_norm__unit_x4
 
 	.set batchnorm_norm__unit_x4.num_vgpr, 24
 	.set batchnorm_norm__unit_x4.num_agpr, 0
@@ -8215,7 +9554,7 @@ batchnorm_norm__x4:
 	s_nop 0
 	v_cmp_lt_i32_e32 vcc, 3, v2
 	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB20_2
+	s_cbranch_execz .LBB23_2
 	s_add_i32 s2, s12, -1
 	s_flbit_i32_b32 s2, s2
 	s_min_u32 s13, s2, 32
@@ -8283,7 +9622,7 @@ batchnorm_norm__x4:
 	v_pk_fma_f32 v[0:1], v[0:1], v[8:9], v[4:5] op_sel_hi:[1,0,0]
 	v_lshl_add_u64 v[4:5], s[4:5], 0, v[6:7]
 	global_store_dwordx4 v[4:5], v[0:3], off
-.LBB20_2:
+.LBB23_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -8328,8 +9667,8 @@ batchnorm_norm__x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end20:
-	.size	batchnorm_norm__x4, .Lfunc_end20-batchnorm_norm__x4
+.Lfunc_end23:
+	.size	batchnorm_norm__x4, .Lfunc_end23-batchnorm_norm__x4
 
 	.set batchnorm_norm__x4.num_vgpr, 12
 	.set batchnorm_norm__x4.num_agpr, 0
@@ -8385,7 +9724,7 @@ batchnorm_norm__straddling_x4:
 	v_mov_b32_e32 v8, s17
 	v_mov_b64_e32 v[4:5], s[28:29]
 	s_xor_b64 exec, exec, s[2:3]
-	s_cbranch_execz .LBB21_4
+	s_cbranch_execz .LBB24_4
 	s_add_i32 s0, s20, -1
 	s_flbit_i32_b32 s0, s0
 	v_not_b32_e32 v0, v0
@@ -8447,7 +9786,7 @@ batchnorm_norm__straddling_x4:
 	v_fmac_f32_e32 v4, v9, v5
 	global_store_dword v[0:1], v4, off
 	v_mov_b64_e32 v[4:5], s[0:1]
-.LBB21_4:
+.LBB24_4:
 	s_or_b64 exec, exec, s[2:3]
 	v_mov_b64_e32 v[0:1], v[2:3]
 	v_mov_b32_e32 v6, s27
@@ -8481,19 +9820,19 @@ batchnorm_norm__straddling_x4:
 	v_cmp_lt_i32_e32 vcc, 3, v3
 	v_cmp_gt_i32_e64 s[2:3], 4, v3
 	s_and_saveexec_b64 s[20:21], s[2:3]
-	s_cbranch_execnz .LBB21_7
+	s_cbranch_execnz .LBB24_7
 	s_or_b64 exec, exec, s[20:21]
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execnz .LBB21_8
-.LBB21_6:
+	s_cbranch_execnz .LBB24_8
+.LBB24_6:
 	s_endpgm
-.LBB21_7:
+.LBB24_7:
 	;;#ASMSTART
 	;;#ASMEND
 	s_or_b64 exec, exec, s[20:21]
 	s_and_saveexec_b64 s[2:3], s[0:1]
-	s_cbranch_execz .LBB21_6
-.LBB21_8:
+	s_cbranch_execz .LBB24_6
+.LBB24_8:
 	s_add_i32 s0, s16, -1
 	s_flbit_i32_b32 s0, s0
 	s_min_u32 s2, s0, 32
@@ -8645,8 +9984,8 @@ batchnorm_norm__straddling_x4:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end21:
-	.size	batchnorm_norm__straddling_x4, .Lfunc_end21-batchnorm_norm__straddling_x4
+.Lfunc_end24:
+	.size	batchnorm_norm__straddling_x4, .Lfunc_end24-batchnorm_norm__straddling_x4
 
 	.set batchnorm_norm__straddling_x4.num_vgpr, 26
 	.set batchnorm_norm__straddling_x4.num_agpr, 0
@@ -8722,7 +10061,7 @@ batchnorm_norm__x1:
 	;;#ASMSTART
 	;;#ASMEND
 	s_and_saveexec_b64 s[2:3], vcc
-	s_cbranch_execz .LBB22_2
+	s_cbranch_execz .LBB25_2
 	v_lshlrev_b32_e32 v5, 1, v0
 	v_mul_hi_u32 v5, v5, s20
 	v_lshrrev_b32_e32 v6, s17, v5
@@ -8743,7 +10082,7 @@ batchnorm_norm__x1:
 	global_load_dword v9, v[8:9], off
 	s_nop 0
 	global_load_dword v8, v[12:13], off
-.LBB22_2:
+.LBB25_2:
 	s_or_b64 exec, exec, s[2:3]
 	s_movk_i32 s2, 0x100
 	v_cmp_lt_i32_e64 s[2:3], s2, v11
@@ -8752,7 +10091,7 @@ batchnorm_norm__x1:
 	v_mov_b32_e32 v15, v4
 	v_mov_b32_e32 v13, v4
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB22_4
+	s_cbranch_execz .LBB25_4
 	s_movk_i32 s6, 0x200
 	v_lshl_add_u32 v4, v0, 1, s6
 	v_mul_hi_u32 v4, v4, s20
@@ -8775,7 +10114,7 @@ batchnorm_norm__x1:
 	global_load_dword v12, v[12:13], off
 	s_nop 0
 	global_load_dword v13, v[16:17], off
-.LBB22_4:
+.LBB25_4:
 	s_or_b64 exec, exec, s[4:5]
 	s_movk_i32 s4, 0x200
 	v_mov_b32_e32 v16, 0
@@ -8787,7 +10126,7 @@ batchnorm_norm__x1:
 	v_mov_b32_e32 v21, 0
 	v_mov_b32_e32 v20, v16
 	s_and_saveexec_b64 s[6:7], s[4:5]
-	s_cbranch_execz .LBB22_6
+	s_cbranch_execz .LBB25_6
 	s_movk_i32 s8, 0x400
 	v_lshl_add_u32 v17, v0, 1, s8
 	v_mul_hi_u32 v17, v17, s20
@@ -8809,7 +10148,7 @@ batchnorm_norm__x1:
 	global_load_dword v21, v[20:21], off
 	s_nop 0
 	global_load_dword v20, v[22:23], off
-.LBB22_6:
+.LBB25_6:
 	s_or_b64 exec, exec, s[6:7]
 	s_movk_i32 s6, 0x300
 	v_cmp_lt_i32_e64 s[6:7], s6, v11
@@ -8818,7 +10157,7 @@ batchnorm_norm__x1:
 	v_mov_b32_e32 v24, v16
 	v_mov_b32_e32 v22, v16
 	s_and_saveexec_b64 s[8:9], s[6:7]
-	s_cbranch_execz .LBB22_8
+	s_cbranch_execz .LBB25_8
 	s_movk_i32 s16, 0x600
 	v_lshl_add_u32 v11, v0, 1, s16
 	v_mul_hi_u32 v11, v11, s20
@@ -8841,28 +10180,28 @@ batchnorm_norm__x1:
 	global_load_dword v24, v[24:25], off
 	s_nop 0
 	global_load_dword v22, v[2:3], off
-.LBB22_8:
+.LBB25_8:
 	s_or_b64 exec, exec, s[8:9]
 	s_load_dwordx2 s[10:11], s[0:1], 0x0
 	s_load_dword s8, s[0:1], 0x30
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[0:1], v[0:1], 2, s[10:11]
 	s_and_saveexec_b64 s[0:1], vcc
-	s_cbranch_execnz .LBB22_13
+	s_cbranch_execnz .LBB25_13
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[2:3]
-	s_cbranch_execnz .LBB22_14
-.LBB22_10:
+	s_cbranch_execnz .LBB25_14
+.LBB25_10:
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[4:5]
-	s_cbranch_execnz .LBB22_15
-.LBB22_11:
+	s_cbranch_execnz .LBB25_15
+.LBB25_11:
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[6:7]
-	s_cbranch_execnz .LBB22_16
-.LBB22_12:
+	s_cbranch_execnz .LBB25_16
+.LBB25_12:
 	s_endpgm
-.LBB22_13:
+.LBB25_13:
 	s_waitcnt vmcnt(1)
 	v_add_f32_e32 v3, s8, v9
 	s_mov_b32 s9, 0x800000
@@ -8880,8 +10219,8 @@ batchnorm_norm__x1:
 	global_store_dword v[0:1], v8, off
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[2:3]
-	s_cbranch_execz .LBB22_10
-.LBB22_14:
+	s_cbranch_execz .LBB25_10
+.LBB25_14:
 	s_waitcnt vmcnt(2)
 	v_add_f32_e32 v3, s8, v15
 	s_mov_b32 s2, 0x800000
@@ -8900,8 +10239,8 @@ batchnorm_norm__x1:
 	global_store_dword v[0:1], v13, off offset:1024
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[4:5]
-	s_cbranch_execz .LBB22_11
-.LBB22_15:
+	s_cbranch_execz .LBB25_11
+.LBB25_15:
 	s_waitcnt vmcnt(1)
 	v_add_f32_e32 v3, s8, v21
 	s_mov_b32 s2, 0x800000
@@ -8919,8 +10258,8 @@ batchnorm_norm__x1:
 	global_store_dword v[0:1], v20, off offset:2048
 	s_or_b64 exec, exec, s[0:1]
 	s_and_saveexec_b64 s[0:1], s[6:7]
-	s_cbranch_execz .LBB22_12
-.LBB22_16:
+	s_cbranch_execz .LBB25_12
+.LBB25_16:
 	s_waitcnt vmcnt(1)
 	v_add_f32_e32 v3, s8, v24
 	s_mov_b32 s0, 0x800000
@@ -8980,8 +10319,8 @@ batchnorm_norm__x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end22:
-	.size	batchnorm_norm__x1, .Lfunc_end22-batchnorm_norm__x1
+.Lfunc_end25:
+	.size	batchnorm_norm__x1, .Lfunc_end25-batchnorm_norm__x1
 
 	.set batchnorm_norm__x1.num_vgpr, 26
 	.set batchnorm_norm__x1.num_agpr, 0
@@ -9031,7 +10370,7 @@ batchnorm_norm__plain_x1:
 	s_nop 0
 	v_cmp_lt_i32_e32 vcc, 0, v2
 	s_and_saveexec_b64 s[4:5], vcc
-	s_cbranch_execz .LBB23_2
+	s_cbranch_execz .LBB26_2
 	;;#ASMSTART
 	;;#ASMEND
 	v_mov_b32_e32 v3, 0
@@ -9118,7 +10457,7 @@ batchnorm_norm__plain_x1:
 	s_waitcnt vmcnt(0)
 	v_fmac_f32_e32 v2, v4, v3
 	global_store_dword v[0:1], v2, off
-.LBB23_2:
+.LBB26_2:
 	s_endpgm
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
@@ -9163,8 +10502,8 @@ batchnorm_norm__plain_x1:
 		.amdhsa_exception_int_div_zero 0
 	.end_amdhsa_kernel
 	.text
-.Lfunc_end23:
-	.size	batchnorm_norm__plain_x1, .Lfunc_end23-batchnorm_norm__plain_x1
+.Lfunc_end26:
+	.size	batchnorm_norm__plain_x1, .Lfunc_end26-batchnorm_norm__plain_x1
 
 	.set batchnorm_norm__plain_x1.num_vgpr, 10
 	.set batchnorm_norm__plain_x1.num_agpr, 0
@@ -10068,12 +11407,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           batchnorm_stats__across_combine
     .private_segment_fixed_size: 0
-    .sgpr_count:     27
+    .sgpr_count:     34
     .sgpr_spill_count: 0
     .symbol:         batchnorm_stats__across_combine.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     16
+    .vgpr_count:     40
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -10252,12 +11591,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           batchnorm_stats__combine0
     .private_segment_fixed_size: 0
-    .sgpr_count:     27
+    .sgpr_count:     34
     .sgpr_spill_count: 0
     .symbol:         batchnorm_stats__combine0.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     16
+    .vgpr_count:     40
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -10381,6 +11720,93 @@ amdhsa.kernels:
         .offset:         48
         .size:           8
         .value_kind:     by_value
+      - .offset:         56
+        .size:           4
+        .value_kind:     hidden_block_count_x
+      - .offset:         60
+        .size:           4
+        .value_kind:     hidden_block_count_y
+      - .offset:         64
+        .size:           4
+        .value_kind:     hidden_block_count_z
+      - .offset:         68
+        .size:           2
+        .value_kind:     hidden_group_size_x
+      - .offset:         70
+        .size:           2
+        .value_kind:     hidden_group_size_y
+      - .offset:         72
+        .size:           2
+        .value_kind:     hidden_group_size_z
+      - .offset:         74
+        .size:           2
+        .value_kind:     hidden_remainder_x
+      - .offset:         76
+        .size:           2
+        .value_kind:     hidden_remainder_y
+      - .offset:         78
+        .size:           2
+        .value_kind:     hidden_remainder_z
+      - .offset:         96
+        .size:           8
+        .value_kind:     hidden_global_offset_x
+      - .offset:         104
+        .size:           8
+        .value_kind:     hidden_global_offset_y
+      - .offset:         112
+        .size:           8
+        .value_kind:     hidden_global_offset_z
+      - .offset:         120
+        .size:           2
+        .value_kind:     hidden_grid_dims
+    .group_segment_fixed_size: 1024
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 312
+    .max_flat_workgroup_size: 256
+    .name:           batchnorm_stats__across_x1
+    .private_segment_fixed_size: 0
+    .sgpr_count:     78
+    .sgpr_spill_count: 0
+    .symbol:         batchnorm_stats__across_x1.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     35
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     by_value
       - .name:           p7
         .offset:         56
         .size:           8
@@ -10430,7 +11856,7 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 256
     .name:           batchnorm_stats__part0_x1
     .private_segment_fixed_size: 0
-    .sgpr_count:     105
+    .sgpr_count:     82
     .sgpr_spill_count: 0
     .symbol:         batchnorm_stats__part0_x1.kd
     .uniform_work_group_size: 1
@@ -10517,12 +11943,196 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 512
     .name:           batchnorm_stats__streamed_x1
     .private_segment_fixed_size: 0
-    .sgpr_count:     81
+    .sgpr_count:     78
     .sgpr_spill_count: 0
     .symbol:         batchnorm_stats__streamed_x1.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
     .vgpr_count:     38
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p7
+        .offset:         56
+        .size:           8
+        .value_kind:     by_value
+      - .offset:         64
+        .size:           4
+        .value_kind:     hidden_block_count_x
+      - .offset:         68
+        .size:           4
+        .value_kind:     hidden_block_count_y
+      - .offset:         72
+        .size:           4
+        .value_kind:     hidden_block_count_z
+      - .offset:         76
+        .size:           2
+        .value_kind:     hidden_group_size_x
+      - .offset:         78
+        .size:           2
+        .value_kind:     hidden_group_size_y
+      - .offset:         80
+        .size:           2
+        .value_kind:     hidden_group_size_z
+      - .offset:         82
+        .size:           2
+        .value_kind:     hidden_remainder_x
+      - .offset:         84
+        .size:           2
+        .value_kind:     hidden_remainder_y
+      - .offset:         86
+        .size:           2
+        .value_kind:     hidden_remainder_z
+      - .offset:         104
+        .size:           8
+        .value_kind:     hidden_global_offset_x
+      - .offset:         112
+        .size:           8
+        .value_kind:     hidden_global_offset_y
+      - .offset:         120
+        .size:           8
+        .value_kind:     hidden_global_offset_z
+      - .offset:         128
+        .size:           2
+        .value_kind:     hidden_grid_dims
+    .group_segment_fixed_size: 128
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 320
+    .max_flat_workgroup_size: 256
+    .name:           batchnorm_stats__huge_part0_x1
+    .private_segment_fixed_size: 0
+    .sgpr_count:     105
+    .sgpr_spill_count: 0
+    .symbol:         batchnorm_stats__huge_part0_x1.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     40
+    .vgpr_spill_count: 0
+    .wavefront_size: 64
+  - .agpr_count:     0
+    .args:
+      - .address_space:  global
+        .name:           p0
+        .offset:         0
+        .size:           8
+        .value_kind:     global_buffer
+      - .address_space:  global
+        .name:           p1
+        .offset:         8
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p2
+        .offset:         16
+        .size:           8
+        .value_kind:     global_buffer
+      - .actual_access:  read_only
+        .address_space:  global
+        .name:           p3
+        .offset:         24
+        .size:           8
+        .value_kind:     global_buffer
+      - .name:           p4
+        .offset:         32
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p5
+        .offset:         40
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p6
+        .offset:         48
+        .size:           8
+        .value_kind:     by_value
+      - .name:           p7
+        .offset:         56
+        .size:           8
+        .value_kind:     by_value
+      - .offset:         64
+        .size:           4
+        .value_kind:     hidden_block_count_x
+      - .offset:         68
+        .size:           4
+        .value_kind:     hidden_block_count_y
+      - .offset:         72
+        .size:           4
+        .value_kind:     hidden_block_count_z
+      - .offset:         76
+        .size:           2
+        .value_kind:     hidden_group_size_x
+      - .offset:         78
+        .size:           2
+        .value_kind:     hidden_group_size_y
+      - .offset:         80
+        .size:           2
+        .value_kind:     hidden_group_size_z
+      - .offset:         82
+        .size:           2
+        .value_kind:     hidden_remainder_x
+      - .offset:         84
+        .size:           2
+        .value_kind:     hidden_remainder_y
+      - .offset:         86
+        .size:           2
+        .value_kind:     hidden_remainder_z
+      - .offset:         104
+        .size:           8
+        .value_kind:     hidden_global_offset_x
+      - .offset:         112
+        .size:           8
+        .value_kind:     hidden_global_offset_y
+      - .offset:         120
+        .size:           8
+        .value_kind:     hidden_global_offset_z
+      - .offset:         128
+        .size:           2
+        .value_kind:     hidden_grid_dims
+    .group_segment_fixed_size: 128
+    .kernarg_segment_align: 8
+    .kernarg_segment_size: 320
+    .max_flat_workgroup_size: 1024
+    .name:           batchnorm_stats__huge_combine0
+    .private_segment_fixed_size: 0
+    .sgpr_count:     34
+    .sgpr_spill_count: 0
+    .symbol:         batchnorm_stats__huge_combine0.kd
+    .uniform_work_group_size: 1
+    .uses_dynamic_stack: false
+    .vgpr_count:     40
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0

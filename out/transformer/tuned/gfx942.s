@@ -1928,109 +1928,150 @@ rms_norm__part0_x4:
 	.p2align	8
 	.type	rms_norm__combine0,@function
 rms_norm__combine0:
-	s_load_dword s16, s[0:1], 0x34
-	s_load_dwordx4 s[4:7], s[0:1], 0x10
-	v_mov_b32_e32 v3, 0
+	s_load_dword s3, s[0:1], 0x34
+	s_load_dwordx4 s[8:11], s[0:1], 0x10
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
+	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s16, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s4, s3, 16
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
-	v_cmp_gt_i64_e64 s[2:3], s[6:7], v[0:1]
+	s_and_b32 s12, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s4, v0, v[4:5]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s9
+	v_cmp_gt_i64_e64 s[2:3], s[10:11], v[0:1]
+	s_mov_b32 s15, 0
+	s_nop 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s8
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
 	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[6:7], s[2:3]
+	s_and_saveexec_b64 s[10:11], vcc
 	s_cbranch_execnz .LBB5_8
-	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s6, 0xffff, s16
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB5_13
+	s_or_b64 exec, exec, s[10:11]
+	s_cmp_lt_u32 s12, 2
+	s_cbranch_scc0 .LBB5_11
 .LBB5_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB5_14
+	s_cmp_lt_u32 s12, 3
+	s_cbranch_scc0 .LBB5_12
 .LBB5_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB5_15
+	s_cmp_lt_u32 s12, 5
+	s_cbranch_scc0 .LBB5_13
 .LBB5_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB5_16
+	s_cmp_lt_u32 s12, 9
+	s_cbranch_scc0 .LBB5_14
 .LBB5_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB5_17
+	s_cmp_lt_u32 s12, 17
+	s_cbranch_scc0 .LBB5_15
 .LBB5_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB5_18
+	s_cmp_lt_u32 s12, 33
+	s_cbranch_scc0 .LBB5_16
 .LBB5_7:
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc0 .LBB5_19
-	s_branch .LBB5_27
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc0 .LBB5_17
+	s_branch .LBB5_25
 .LBB5_8:
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
-	v_mov_b32_e32 v5, 0
-	s_and_saveexec_b64 s[8:9], vcc
-	s_cbranch_execz .LBB5_12
-	s_load_dwordx2 s[12:13], s[0:1], 0x8
-	v_mul_lo_u32 v5, s5, v0
-	v_mul_lo_u32 v8, s4, v1
-	v_mad_u64_u32 v[6:7], s[14:15], s4, v0, 0
-	v_add3_u32 v7, v7, v8, v5
-	v_lshlrev_b32_e32 v8, 2, v2
-	v_mov_b32_e32 v9, v3
-	s_and_b32 s10, s16, 0xffff
-	s_mov_b32 s11, 0
-	v_lshl_add_u64 v[6:7], v[6:7], 2, v[8:9]
+	s_load_dwordx2 s[4:5], s[0:1], 0x8
+	s_lshl_b32 s14, s12, 2
+	s_add_u32 s16, s8, -1
+	v_mul_lo_u32 v5, v1, s8
+	v_mul_lo_u32 v10, v0, s9
+	v_mad_u64_u32 v[8:9], s[6:7], v0, s8, 0
+	s_addc_u32 s17, s9, -1
+	v_add3_u32 v9, v9, v10, v5
+	s_mov_b32 s13, s15
 	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[6:7], s[12:13], 0, v[6:7]
-	s_lshl_b32 s12, s10, 2
-	s_mov_b32 s13, s11
-	s_mov_b64 s[14:15], 0
+	v_lshl_add_u64 v[8:9], v[8:9], 2, s[4:5]
+	s_lshl_b32 s18, s12, 1
+	s_mov_b32 s19, s15
+	s_mul_i32 s20, s12, 3
+	s_mov_b32 s21, s15
+	s_mov_b64 s[22:23], 0
 	v_mov_b32_e32 v5, 0
-	v_mov_b64_e32 v[8:9], v[2:3]
-.LBB5_10:
-	global_load_dword v3, v[6:7], off
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[10:11]
-	v_cmp_le_i64_e32 vcc, s[4:5], v[8:9]
-	v_lshl_add_u64 v[6:7], v[6:7], 0, s[12:13]
-	s_or_b64 s[14:15], vcc, s[14:15]
+	v_mov_b32_e32 v12, s17
+	v_mov_b32_e32 v13, s16
+	v_mov_b64_e32 v[10:11], v[2:3]
+.LBB5_9:
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[10:11]
+	v_lshl_add_u64 v[14:15], s[12:13], 0, v[10:11]
+	v_lshl_add_u64 v[16:17], s[18:19], 0, v[10:11]
+	v_cndmask_b32_e32 v21, v11, v12, vcc
+	v_cndmask_b32_e32 v20, v10, v13, vcc
+	v_lshl_add_u64 v[20:21], v[20:21], 2, v[8:9]
+	global_load_dword v3, v[20:21], off
+	v_lshl_add_u64 v[18:19], s[20:21], 0, v[10:11]
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[14:15]
+	v_cmp_lt_i64_e64 s[4:5], s[16:17], v[16:17]
+	v_cmp_lt_i64_e64 s[6:7], s[16:17], v[18:19]
+	v_cndmask_b32_e32 v23, v15, v12, vcc
+	v_cndmask_b32_e32 v22, v14, v13, vcc
+	v_cndmask_b32_e64 v25, v17, v12, s[4:5]
+	v_cndmask_b32_e64 v27, v19, v12, s[6:7]
+	v_cndmask_b32_e64 v24, v16, v13, s[4:5]
+	v_cndmask_b32_e64 v26, v18, v13, s[6:7]
+	v_lshl_add_u64 v[20:21], v[22:23], 2, v[8:9]
+	v_lshl_add_u64 v[22:23], v[24:25], 2, v[8:9]
+	v_lshl_add_u64 v[24:25], v[26:27], 2, v[8:9]
+	global_load_dword v26, v[20:21], off
+	global_load_dword v27, v[22:23], off
+	global_load_dword v28, v[24:25], off
+	v_lshl_add_u64 v[20:21], v[10:11], 0, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[20:21], v[6:7]
+	s_or_b64 s[22:23], vcc, s[22:23]
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[10:11]
+	v_mov_b64_e32 v[10:11], v[20:21]
+	s_waitcnt vmcnt(3)
+	v_add_f32_e32 v3, v5, v3
+	v_cndmask_b32_e32 v3, v5, v3, vcc
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[14:15]
+	s_waitcnt vmcnt(2)
+	v_add_f32_e32 v5, v26, v3
+	v_cndmask_b32_e32 v3, v3, v5, vcc
+	s_waitcnt vmcnt(1)
+	v_add_f32_e32 v5, v27, v3
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[16:17]
+	s_nop 1
+	v_cndmask_b32_e32 v3, v3, v5, vcc
 	s_waitcnt vmcnt(0)
-	v_add_f32_e32 v5, v5, v3
-	s_andn2_b64 exec, exec, s[14:15]
-	s_cbranch_execnz .LBB5_10
-	s_or_b64 exec, exec, s[14:15]
-.LBB5_12:
-	s_or_b64 exec, exec, s[8:9]
-	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s6, 0xffff, s16
-	s_cmp_lt_u32 s6, 2
+	v_add_f32_e32 v5, v28, v3
+	v_cmp_gt_i64_e32 vcc, s[8:9], v[18:19]
+	s_nop 1
+	v_cndmask_b32_e32 v5, v3, v5, vcc
+	s_andn2_b64 exec, exec, s[22:23]
+	s_cbranch_execnz .LBB5_9
+	s_or_b64 exec, exec, s[22:23]
+	s_or_b64 exec, exec, s[10:11]
+	s_cmp_lt_u32 s12, 2
 	s_cbranch_scc1 .LBB5_2
-.LBB5_13:
+.LBB5_11:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 3
+	s_cmp_lt_u32 s12, 3
 	s_cbranch_scc1 .LBB5_3
-.LBB5_14:
+.LBB5_12:
 	v_add_f32_dpp v5, v5, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	s_cmp_lt_u32 s6, 5
+	s_cmp_lt_u32 s12, 5
 	s_cbranch_scc1 .LBB5_4
-.LBB5_15:
+.LBB5_13:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 9
+	s_cmp_lt_u32 s12, 9
 	s_cbranch_scc1 .LBB5_5
-.LBB5_16:
+.LBB5_14:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 17
+	s_cmp_lt_u32 s12, 17
 	s_cbranch_scc1 .LBB5_6
-.LBB5_17:
+.LBB5_15:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmp_lt_u32 s6, 33
+	s_cmp_lt_u32 s12, 33
 	s_cbranch_scc1 .LBB5_7
-.LBB5_18:
+.LBB5_16:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -2038,23 +2079,23 @@ rms_norm__combine0:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB5_27
-.LBB5_19:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc1 .LBB5_25
+.LBB5_17:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s12, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
 	v_lshrrev_b32_e32 v4, 4, v2
 	v_lshl_add_u32 v4, v3, 2, v4
 	ds_write_b32 v4, v5
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s12, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v5, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v5
+	v_cmp_gt_u32_e64 s[4:5], s6, v5
 	v_mov_b32_e32 v4, 0
 	s_waitcnt lgkmcnt(0)
 	s_barrier
@@ -2072,13 +2113,13 @@ rms_norm__combine0:
 	s_andn2_b64 vcc, exec, vcc
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v3, v4
-	s_cbranch_vccz .LBB5_30
+	s_cbranch_vccz .LBB5_28
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB5_31
-.LBB5_25:
+	s_cbranch_vccz .LBB5_29
+.LBB5_23:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB5_27
-.LBB5_26:
+	s_cbranch_vccnz .LBB5_25
+.LBB5_24:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
@@ -2086,30 +2127,30 @@ rms_norm__combine0:
 	ds_bpermute_b32 v3, v3, v5
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
-.LBB5_27:
+.LBB5_25:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB5_29
+	s_cbranch_execz .LBB5_27
 	s_load_dwordx2 s[0:1], s[0:1], 0x0
 	s_waitcnt lgkmcnt(0)
 	v_lshl_add_u64 v[0:1], v[0:1], 2, s[0:1]
 	global_store_dword v[0:1], v5, off
-.LBB5_29:
+.LBB5_27:
 	s_endpgm
-.LBB5_30:
+.LBB5_28:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB5_25
-.LBB5_31:
+	s_cbranch_vccnz .LBB5_23
+.LBB5_29:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
 	s_waitcnt lgkmcnt(0)
 	v_add_f32_e32 v5, v5, v3
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB5_26
-	s_branch .LBB5_27
+	s_cbranch_vccz .LBB5_24
+	s_branch .LBB5_25
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel rms_norm__combine0
@@ -2131,9 +2172,9 @@ rms_norm__combine0:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 10
-		.amdhsa_next_free_sgpr 17
-		.amdhsa_accum_offset 12
+		.amdhsa_next_free_vgpr 29
+		.amdhsa_next_free_sgpr 24
+		.amdhsa_accum_offset 32
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -2156,9 +2197,9 @@ rms_norm__combine0:
 .Lfunc_end5:
 	.size	rms_norm__combine0, .Lfunc_end5-rms_norm__combine0
 
-	.set rms_norm__combine0.num_vgpr, 10
+	.set rms_norm__combine0.num_vgpr, 29
 	.set rms_norm__combine0.num_agpr, 0
-	.set rms_norm__combine0.numbered_sgpr, 17
+	.set rms_norm__combine0.numbered_sgpr, 24
 	.set rms_norm__combine0.num_named_barrier, 0
 	.set rms_norm__combine0.private_seg_size, 0
 	.set rms_norm__combine0.uses_vcc, 1
@@ -9735,135 +9776,296 @@ softmax__part0_x4:
 	.p2align	8
 	.type	softmax__combine0,@function
 softmax__combine0:
-	s_load_dword s18, s[0:1], 0x44
+	s_load_dword s3, s[0:1], 0x44
 	s_load_dwordx4 s[4:7], s[0:1], 0x20
-	v_mov_b32_e32 v3, 0
 	v_and_b32_e32 v2, 0x3ff, v0
 	v_bfe_u32 v4, v0, 10, 10
+	v_mov_b32_e32 v5, 0
 	s_waitcnt lgkmcnt(0)
-	s_lshr_b32 s3, s18, 16
-	v_mov_b32_e32 v5, v3
+	s_lshr_b32 s8, s3, 16
 	v_mov_b32_e32 v0, s2
-	v_mad_i64_i32 v[0:1], s[2:3], s3, v0, v[4:5]
+	s_and_b32 s12, s3, 0xffff
+	v_mad_i64_i32 v[0:1], s[2:3], s8, v0, v[4:5]
+	v_mov_b32_e32 v3, v5
+	v_mov_b32_e32 v5, s5
 	v_cmp_gt_i64_e64 s[2:3], s[6:7], v[0:1]
+	s_mov_b32 s15, 0
+	v_mov_b32_e32 v25, 0
+	v_cndmask_b32_e64 v7, 0, v5, s[2:3]
+	v_mov_b32_e32 v5, s4
+	v_cndmask_b32_e64 v6, 0, v5, s[2:3]
+	v_cmp_gt_i64_e32 vcc, v[6:7], v[2:3]
+	v_mov_b32_e32 v24, 0xff800000
 	v_mov_b32_e32 v5, 0xff800000
-	v_mov_b32_e32 v13, 0
-	v_mov_b32_e32 v12, 0xff800000
-	s_and_saveexec_b64 s[6:7], s[2:3]
+	s_and_saveexec_b64 s[6:7], vcc
 	s_cbranch_execnz .LBB19_8
 	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc0 .LBB19_13
-.LBB19_2:
-	s_cmp_lt_u32 s6, 3
-	s_cbranch_scc0 .LBB19_14
-.LBB19_3:
-	s_cmp_lt_u32 s6, 5
-	s_cbranch_scc0 .LBB19_15
-.LBB19_4:
-	s_cmp_lt_u32 s6, 9
-	s_cbranch_scc0 .LBB19_16
-.LBB19_5:
-	s_cmp_lt_u32 s6, 17
-	s_cbranch_scc0 .LBB19_17
-.LBB19_6:
-	s_cmp_lt_u32 s6, 33
-	s_cbranch_scc0 .LBB19_18
-.LBB19_7:
-	s_cmpk_lt_u32 s6, 0x41
+	s_cmp_lt_u32 s12, 2
 	s_cbranch_scc0 .LBB19_19
-	s_branch .LBB19_27
+.LBB19_2:
+	s_cmp_lt_u32 s12, 3
+	s_cbranch_scc0 .LBB19_20
+.LBB19_3:
+	s_cmp_lt_u32 s12, 5
+	s_cbranch_scc0 .LBB19_21
+.LBB19_4:
+	s_cmp_lt_u32 s12, 9
+	s_cbranch_scc0 .LBB19_22
+.LBB19_5:
+	s_cmp_lt_u32 s12, 17
+	s_cbranch_scc0 .LBB19_23
+.LBB19_6:
+	s_cmp_lt_u32 s12, 33
+	s_cbranch_scc0 .LBB19_24
+.LBB19_7:
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc0 .LBB19_25
+	s_branch .LBB19_33
 .LBB19_8:
-	v_cmp_gt_i64_e32 vcc, s[4:5], v[2:3]
-	v_mov_b32_e32 v13, 0
-	v_mov_b32_e32 v12, 0xff800000
-	v_mov_b32_e32 v5, 0xff800000
-	s_and_saveexec_b64 s[8:9], vcc
-	s_cbranch_execz .LBB19_12
-	s_load_dwordx4 s[20:23], s[0:1], 0x10
-	v_mad_u64_u32 v[8:9], s[12:13], v0, s4, v[2:3]
-	v_mul_lo_u32 v5, v0, s5
-	v_mul_lo_u32 v6, v1, s4
-	v_add3_u32 v9, v6, v9, v5
-	s_and_b32 s10, s18, 0xffff
-	s_mov_b32 s11, 0
-	s_waitcnt lgkmcnt(0)
-	v_lshl_add_u64 v[6:7], v[8:9], 3, s[22:23]
-	v_lshl_add_u64 v[6:7], v[6:7], 0, 4
-	s_lshl_b32 s12, s10, 3
-	s_mov_b32 s13, s11
-	v_lshl_add_u64 v[8:9], v[8:9], 2, s[20:21]
-	s_lshl_b32 s14, s10, 2
-	s_mov_b32 s15, s11
-	s_mov_b64 s[16:17], 0
-	v_mov_b32_e32 v17, 0
-	v_mov_b32_e32 v16, 0xff800000
-	v_mov_b32_e32 v14, 0x7fc00000
-	s_mov_b32 s19, 0x3bbb989e
-	v_mov_b32_e32 v15, 0x4b400001
-	s_mov_b32 s20, 0x3fb8aa3b
+	s_load_dwordx4 s[8:11], s[0:1], 0x10
+	s_lshl_b32 s14, s12, 2
+	s_add_u32 s16, s4, -1
+	s_addc_u32 s17, s5, -1
+	v_mul_lo_u32 v5, v1, s4
+	v_mul_lo_u32 v10, v0, s5
+	v_mad_u64_u32 v[8:9], s[18:19], v0, s4, 0
+	s_mov_b32 s13, s15
+	v_add3_u32 v9, v9, v10, v5
+	s_lshl_b32 s18, s12, 1
+	s_mov_b32 s19, s15
+	s_mul_i32 s20, s12, 3
+	s_mov_b32 s21, s15
+	s_mov_b64 s[22:23], 0
+	v_mov_b32_e32 v25, 0
+	v_mov_b32_e32 v24, 0xff800000
+	v_mov_b32_e32 v26, s17
+	v_mov_b32_e32 v27, s16
+	s_mov_b32 s26, 0x3bbb989e
+	v_mov_b32_e32 v28, 0x4b400001
+	s_mov_b32 s27, 0x3fb8aa3b
+	v_mov_b32_e32 v29, 0x7fc00000
 	v_mov_b32_e32 v5, 0xff800000
 	v_mov_b64_e32 v[10:11], v[2:3]
+	s_branch .LBB19_10
+.LBB19_9:
+	s_or_b64 exec, exec, s[24:25]
+	v_lshl_add_u64 v[10:11], v[10:11], 0, s[14:15]
+	v_cmp_ge_i64_e32 vcc, v[10:11], v[6:7]
+	s_or_b64 s[22:23], vcc, s[22:23]
+	s_andn2_b64 exec, exec, s[22:23]
+	s_cbranch_execz .LBB19_18
 .LBB19_10:
-	global_load_dwordx2 v[18:19], v[6:7], off offset:-4
-	global_load_dword v3, v[8:9], off
-	v_lshl_add_u64 v[10:11], v[10:11], 0, s[10:11]
-	v_cmp_le_i64_e32 vcc, s[4:5], v[10:11]
-	s_or_b64 s[16:17], vcc, s[16:17]
-	v_max_f32_e32 v13, v5, v5
-	v_lshl_add_u64 v[6:7], v[6:7], 0, s[12:13]
-	v_lshl_add_u64 v[8:9], v[8:9], 0, s[14:15]
-	s_waitcnt vmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v16, v18
+	v_lshl_add_u64 v[22:23], s[12:13], 0, v[10:11]
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[22:23]
+	v_lshl_add_u64 v[18:19], s[18:19], 0, v[10:11]
+	v_lshl_add_u64 v[14:15], s[20:21], 0, v[10:11]
 	s_waitcnt vmcnt(0)
-	v_max_f32_e32 v20, v3, v3
-	v_cndmask_b32_e32 v12, v18, v16, vcc
-	v_cndmask_b32_e32 v21, v16, v18, vcc
-	v_max_f32_e32 v20, v13, v20
-	v_cndmask_b32_e32 v13, v19, v17, vcc
-	v_cndmask_b32_e32 v17, v17, v19, vcc
-	v_cmp_o_f32_e32 vcc, v5, v3
-	v_sub_f32_e32 v3, v21, v12
-	v_fma_f32 v19, v3, s19, 0.5 clamp
-	v_fmamk_f32 v19, v19, 0x437c0000, v15
-	v_cndmask_b32_e32 v5, v14, v20, vcc
-	v_add_f32_e32 v20, 0xcb40007f, v19
-	v_fma_f32 v20, v3, s20, -v20
-	v_fmac_f32_e32 v20, 0x32a57060, v3
-	v_exp_f32_e32 v3, v20
-	v_lshlrev_b32_e32 v19, 23, v19
-	v_cmp_neq_f32_e32 vcc, v16, v18
-	v_mov_b32_e32 v16, v12
-	v_mul_f32_e32 v3, v3, v19
-	v_cndmask_b32_e32 v3, 1.0, v3, vcc
-	v_fmac_f32_e32 v13, v17, v3
-	v_mov_b32_e32 v17, v13
-	s_andn2_b64 exec, exec, s[16:17]
-	s_cbranch_execnz .LBB19_10
-	s_or_b64 exec, exec, s[16:17]
+	v_cndmask_b32_e32 v13, v23, v26, vcc
+	v_cndmask_b32_e32 v12, v22, v27, vcc
+	v_lshl_add_u64 v[12:13], v[12:13], 0, v[8:9]
+	s_waitcnt lgkmcnt(0)
+	v_lshl_add_u64 v[16:17], v[12:13], 2, s[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 3, s[10:11]
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[18:19]
+	global_load_dwordx2 v[20:21], v[12:13], off
+	global_load_dword v31, v[16:17], off
+	v_cndmask_b32_e32 v13, v19, v26, vcc
+	v_cndmask_b32_e32 v12, v18, v27, vcc
+	v_lshl_add_u64 v[12:13], v[12:13], 0, v[8:9]
+	v_lshl_add_u64 v[16:17], v[12:13], 2, s[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 3, s[10:11]
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[14:15]
+	global_load_dword v30, v[16:17], off
+	s_nop 0
+	global_load_dwordx2 v[16:17], v[12:13], off
+	v_cndmask_b32_e32 v13, v15, v26, vcc
+	v_cndmask_b32_e32 v12, v14, v27, vcc
+	v_lshl_add_u64 v[12:13], v[12:13], 0, v[8:9]
+	v_lshl_add_u64 v[32:33], v[12:13], 2, s[8:9]
+	v_lshl_add_u64 v[12:13], v[12:13], 3, s[10:11]
+	global_load_dword v3, v[32:33], off
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[10:11]
+	global_load_dwordx2 v[12:13], v[12:13], off
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execnz .LBB19_14
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[22:23]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execnz .LBB19_15
 .LBB19_12:
-	s_or_b64 exec, exec, s[8:9]
-	s_or_b64 exec, exec, s[6:7]
-	s_and_b32 s6, 0xffff, s18
-	s_cmp_lt_u32 s6, 2
-	s_cbranch_scc1 .LBB19_2
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[18:19]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execnz .LBB19_16
 .LBB19_13:
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[14:15]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execz .LBB19_9
+	s_branch .LBB19_17
+.LBB19_14:
+	v_cmp_lt_i64_e32 vcc, s[16:17], v[10:11]
+	s_nop 1
+	v_cndmask_b32_e32 v33, v11, v26, vcc
+	v_cndmask_b32_e32 v32, v10, v27, vcc
+	v_lshl_add_u64 v[32:33], v[32:33], 0, v[8:9]
+	v_lshl_add_u64 v[34:35], v[32:33], 3, s[10:11]
+	v_lshl_add_u64 v[32:33], v[32:33], 2, s[8:9]
+	global_load_dword v38, v[32:33], off
+	global_load_dwordx2 v[36:37], v[34:35], off
+	v_max_f32_e32 v32, v5, v5
+	s_waitcnt vmcnt(1)
+	v_max_f32_e32 v33, v38, v38
+	s_waitcnt vmcnt(0)
+	v_cmp_gt_f32_e32 vcc, v24, v36
+	v_max_f32_e32 v32, v32, v33
+	s_nop 0
+	v_cndmask_b32_e32 v34, v36, v24, vcc
+	v_cndmask_b32_e32 v35, v24, v36, vcc
+	v_sub_f32_e32 v35, v35, v34
+	v_cndmask_b32_e32 v33, v37, v25, vcc
+	v_cndmask_b32_e32 v25, v25, v37, vcc
+	v_fma_f32 v37, v35, s26, 0.5 clamp
+	v_fmamk_f32 v37, v37, 0x437c0000, v28
+	v_add_f32_e32 v39, 0xcb40007f, v37
+	v_fma_f32 v39, v35, s27, -v39
+	v_fmac_f32_e32 v39, 0x32a57060, v35
+	v_exp_f32_e32 v35, v39
+	v_cmp_o_f32_e32 vcc, v5, v38
+	s_nop 1
+	v_cndmask_b32_e32 v5, v29, v32, vcc
+	v_lshlrev_b32_e32 v32, 23, v37
+	v_mul_f32_e32 v32, v35, v32
+	v_cmp_neq_f32_e32 vcc, v24, v36
+	s_nop 1
+	v_cndmask_b32_e32 v24, 1.0, v32, vcc
+	v_fmac_f32_e32 v33, v25, v24
+	v_mov_b32_e32 v24, v34
+	v_mov_b32_e32 v25, v33
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[22:23]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execz .LBB19_12
+.LBB19_15:
+	s_waitcnt vmcnt(4)
+	v_max_f32_e32 v22, v31, v31
+	v_max_f32_e32 v23, v5, v5
+	v_max_f32_e32 v22, v23, v22
+	v_cmp_o_f32_e32 vcc, v5, v31
+	s_nop 1
+	v_cndmask_b32_e32 v5, v29, v22, vcc
+	v_cmp_gt_f32_e32 vcc, v24, v20
+	s_nop 1
+	v_cndmask_b32_e32 v22, v20, v24, vcc
+	v_cndmask_b32_e32 v23, v24, v20, vcc
+	v_sub_f32_e32 v23, v23, v22
+	v_fma_f32 v31, v23, s26, 0.5 clamp
+	v_fmamk_f32 v31, v31, 0x437c0000, v28
+	v_add_f32_e32 v32, 0xcb40007f, v31
+	v_fma_f32 v32, v23, s27, -v32
+	v_fmac_f32_e32 v32, 0x32a57060, v23
+	v_exp_f32_e32 v23, v32
+	v_cndmask_b32_e32 v32, v21, v25, vcc
+	v_cndmask_b32_e32 v21, v25, v21, vcc
+	v_lshlrev_b32_e32 v25, 23, v31
+	v_mul_f32_e32 v23, v23, v25
+	v_cmp_neq_f32_e32 vcc, v24, v20
+	v_mov_b32_e32 v24, v22
+	s_nop 0
+	v_cndmask_b32_e32 v20, 1.0, v23, vcc
+	v_fmac_f32_e32 v32, v21, v20
+	v_mov_b32_e32 v25, v32
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[18:19]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execz .LBB19_13
+.LBB19_16:
+	s_waitcnt vmcnt(3)
+	v_max_f32_e32 v18, v30, v30
+	v_max_f32_e32 v19, v5, v5
+	v_max_f32_e32 v18, v19, v18
+	v_cmp_o_f32_e32 vcc, v5, v30
+	s_nop 1
+	v_cndmask_b32_e32 v5, v29, v18, vcc
+	s_waitcnt vmcnt(2)
+	v_cmp_gt_f32_e32 vcc, v24, v16
+	s_nop 1
+	v_cndmask_b32_e32 v18, v16, v24, vcc
+	v_cndmask_b32_e32 v19, v24, v16, vcc
+	v_sub_f32_e32 v19, v19, v18
+	v_fma_f32 v20, v19, s26, 0.5 clamp
+	v_fmamk_f32 v20, v20, 0x437c0000, v28
+	v_add_f32_e32 v21, 0xcb40007f, v20
+	v_fma_f32 v21, v19, s27, -v21
+	v_fmac_f32_e32 v21, 0x32a57060, v19
+	v_exp_f32_e32 v19, v21
+	v_lshlrev_b32_e32 v20, 23, v20
+	v_cndmask_b32_e32 v21, v17, v25, vcc
+	v_cndmask_b32_e32 v17, v25, v17, vcc
+	v_mul_f32_e32 v19, v19, v20
+	v_cmp_neq_f32_e32 vcc, v24, v16
+	v_mov_b32_e32 v24, v18
+	s_nop 0
+	v_cndmask_b32_e32 v16, 1.0, v19, vcc
+	v_fmac_f32_e32 v21, v17, v16
+	v_mov_b32_e32 v25, v21
+	s_or_b64 exec, exec, s[24:25]
+	v_cmp_gt_i64_e32 vcc, s[4:5], v[14:15]
+	s_and_saveexec_b64 s[24:25], vcc
+	s_cbranch_execz .LBB19_9
+.LBB19_17:
+	s_waitcnt vmcnt(1)
+	v_max_f32_e32 v14, v3, v3
+	v_max_f32_e32 v15, v5, v5
+	v_max_f32_e32 v14, v15, v14
+	v_cmp_o_f32_e32 vcc, v5, v3
+	s_nop 1
+	v_cndmask_b32_e32 v5, v29, v14, vcc
+	s_waitcnt vmcnt(0)
+	v_cmp_gt_f32_e32 vcc, v24, v12
+	s_nop 1
+	v_cndmask_b32_e32 v3, v12, v24, vcc
+	v_cndmask_b32_e32 v14, v24, v12, vcc
+	v_sub_f32_e32 v14, v14, v3
+	v_fma_f32 v15, v14, s26, 0.5 clamp
+	v_fmamk_f32 v15, v15, 0x437c0000, v28
+	v_add_f32_e32 v16, 0xcb40007f, v15
+	v_fma_f32 v16, v14, s27, -v16
+	v_fmac_f32_e32 v16, 0x32a57060, v14
+	v_exp_f32_e32 v14, v16
+	v_lshlrev_b32_e32 v15, 23, v15
+	v_cndmask_b32_e32 v16, v13, v25, vcc
+	v_cndmask_b32_e32 v13, v25, v13, vcc
+	v_mul_f32_e32 v14, v14, v15
+	v_cmp_neq_f32_e32 vcc, v24, v12
+	v_mov_b32_e32 v24, v3
+	s_nop 0
+	v_cndmask_b32_e32 v12, 1.0, v14, vcc
+	v_fmac_f32_e32 v16, v13, v12
+	v_mov_b32_e32 v25, v16
+	s_branch .LBB19_9
+.LBB19_18:
+	s_or_b64 exec, exec, s[22:23]
+	s_or_b64 exec, exec, s[6:7]
+	s_cmp_lt_u32 s12, 2
+	s_cbranch_scc1 .LBB19_2
+.LBB19_19:
+	s_waitcnt vmcnt(1)
 	v_mov_b32_dpp v3, v5 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_max_f32_e32 v8, v3, v3
 	v_max_f32_e32 v9, v5, v5
-	v_mov_b32_dpp v6, v12 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v6, v24 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_max_f32_e32 v8, v9, v8
 	v_mov_b32_e32 v9, 0x7fc00000
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
 	s_mov_b32 s4, 0x3fb8aa3b
 	v_cndmask_b32_e32 v5, v9, v8, vcc
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
-	v_mov_b32_dpp v7, v13 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_mov_b32_dpp v7, v25 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -9873,33 +10075,34 @@ softmax__combine0:
 	v_fmamk_f32 v8, v8, 0x32a57060, v9
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 3
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 3
 	s_cbranch_scc1 .LBB19_3
-.LBB19_14:
+.LBB19_20:
+	s_waitcnt vmcnt(1)
 	v_mov_b32_dpp v3, v5 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_max_f32_e32 v8, v3, v3
 	v_max_f32_e32 v9, v5, v5
-	v_mov_b32_dpp v6, v12 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_mov_b32_dpp v6, v24 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
 	v_max_f32_e32 v8, v9, v8
 	v_mov_b32_e32 v9, 0x7fc00000
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
 	s_mov_b32 s4, 0x3fb8aa3b
 	v_cndmask_b32_e32 v5, v9, v8, vcc
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
-	v_mov_b32_dpp v7, v13 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_mov_b32_dpp v7, v25 quad_perm:[2,3,0,1] row_mask:0xf bank_mask:0xf bound_ctrl:1
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -9909,20 +10112,21 @@ softmax__combine0:
 	v_fmamk_f32 v8, v8, 0x32a57060, v9
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 5
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 5
 	s_cbranch_scc1 .LBB19_4
-.LBB19_15:
+.LBB19_21:
+	s_waitcnt vmcnt(1)
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,4)
-	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v6, v24 offset:swizzle(SWAP,4)
 	v_max_f32_e32 v8, v5, v5
 	v_mov_b32_e32 v9, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -9931,14 +10135,14 @@ softmax__combine0:
 	v_max_f32_e32 v8, v8, v10
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
-	ds_swizzle_b32 v7, v13 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v7, v25 offset:swizzle(SWAP,4)
 	v_cndmask_b32_e32 v5, v9, v8, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -9949,20 +10153,21 @@ softmax__combine0:
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 9
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 9
 	s_cbranch_scc1 .LBB19_5
-.LBB19_16:
+.LBB19_22:
+	s_waitcnt vmcnt(1)
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v6, v24 offset:swizzle(SWAP,8)
 	v_max_f32_e32 v8, v5, v5
 	v_mov_b32_e32 v9, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -9971,14 +10176,14 @@ softmax__combine0:
 	v_max_f32_e32 v8, v8, v10
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
-	ds_swizzle_b32 v7, v13 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v7, v25 offset:swizzle(SWAP,8)
 	v_cndmask_b32_e32 v5, v9, v8, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -9989,20 +10194,21 @@ softmax__combine0:
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 17
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 17
 	s_cbranch_scc1 .LBB19_6
-.LBB19_17:
+.LBB19_23:
+	s_waitcnt vmcnt(1)
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v6, v12 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v24 offset:swizzle(SWAP,16)
 	v_max_f32_e32 v8, v5, v5
 	v_mov_b32_e32 v9, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -10011,14 +10217,14 @@ softmax__combine0:
 	v_max_f32_e32 v8, v8, v10
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v10, 0x4b400001
-	ds_swizzle_b32 v7, v13 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v7, v25 offset:swizzle(SWAP,16)
 	v_cndmask_b32_e32 v5, v9, v8, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v6
+	v_cmp_gt_f32_e32 vcc, v24, v6
 	v_mov_b32_e32 v9, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v3, v6, v12, vcc
-	v_cndmask_b32_e32 v8, v12, v6, vcc
+	v_cndmask_b32_e32 v3, v6, v24, vcc
+	v_cndmask_b32_e32 v8, v24, v6, vcc
 	v_sub_f32_e32 v8, v8, v3
 	v_fmamk_f32 v9, v8, 0x3bbb989e, v9
 	v_max_f32_e64 v9, v9, v9 clamp
@@ -10029,24 +10235,25 @@ softmax__combine0:
 	v_exp_f32_e32 v8, v8
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v9, v7, v13, vcc
-	v_cndmask_b32_e32 v7, v13, v7, vcc
+	v_cndmask_b32_e32 v9, v7, v25, vcc
+	v_cndmask_b32_e32 v7, v25, v7, vcc
 	v_mul_f32_e32 v8, v8, v10
-	v_cmp_neq_f32_e32 vcc, v12, v6
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v6
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v8, vcc
 	v_fmac_f32_e32 v9, v7, v6
-	v_mov_b32_e32 v13, v9
-	s_cmp_lt_u32 s6, 33
+	v_mov_b32_e32 v25, v9
+	s_cmp_lt_u32 s12, 33
 	s_cbranch_scc1 .LBB19_7
-.LBB19_18:
+.LBB19_24:
+	s_waitcnt vmcnt(1)
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
 	ds_bpermute_b32 v6, v3, v5
-	ds_bpermute_b32 v9, v3, v12
+	ds_bpermute_b32 v9, v3, v24
 	v_max_f32_e32 v7, v5, v5
 	v_mov_b32_e32 v8, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -10055,14 +10262,14 @@ softmax__combine0:
 	v_max_f32_e32 v7, v7, v10
 	v_cmp_o_f32_e32 vcc, v5, v6
 	v_mov_b32_e32 v10, 0x4b400001
-	ds_bpermute_b32 v3, v3, v13
+	ds_bpermute_b32 v3, v3, v25
 	v_cndmask_b32_e32 v5, v8, v7, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v9
+	v_cmp_gt_f32_e32 vcc, v24, v9
 	v_mov_b32_e32 v8, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v6, v9, v12, vcc
-	v_cndmask_b32_e32 v7, v12, v9, vcc
+	v_cndmask_b32_e32 v6, v9, v24, vcc
+	v_cndmask_b32_e32 v7, v24, v9, vcc
 	v_sub_f32_e32 v7, v7, v6
 	v_fmamk_f32 v8, v7, 0x3bbb989e, v8
 	v_max_f32_e64 v8, v8, v8 clamp
@@ -10073,46 +10280,47 @@ softmax__combine0:
 	v_exp_f32_e32 v7, v7
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v8, v3, v13, vcc
-	v_cndmask_b32_e32 v3, v13, v3, vcc
+	v_cndmask_b32_e32 v8, v3, v25, vcc
+	v_cndmask_b32_e32 v3, v25, v3, vcc
 	v_mul_f32_e32 v7, v7, v10
-	v_cmp_neq_f32_e32 vcc, v12, v9
-	v_mov_b32_e32 v12, v6
+	v_cmp_neq_f32_e32 vcc, v24, v9
+	v_mov_b32_e32 v24, v6
 	s_nop 0
 	v_cndmask_b32_e32 v7, 1.0, v7, vcc
 	v_fmac_f32_e32 v8, v3, v7
-	v_mov_b32_e32 v13, v8
-	s_cmpk_lt_u32 s6, 0x41
-	s_cbranch_scc1 .LBB19_27
-.LBB19_19:
+	v_mov_b32_e32 v25, v8
+	s_cmpk_lt_u32 s12, 0x41
+	s_cbranch_scc1 .LBB19_33
+.LBB19_25:
 	v_and_b32_e32 v6, 63, v2
-	s_lshr_b32 s7, s6, 6
+	s_lshr_b32 s6, s12, 6
 	v_cmp_eq_u32_e32 vcc, 0, v6
-	v_mul_u32_u24_e32 v3, s7, v4
+	s_waitcnt vmcnt(1)
+	v_mul_u32_u24_e32 v3, s6, v4
 	s_and_saveexec_b64 s[4:5], vcc
-	s_cbranch_execz .LBB19_21
+	s_cbranch_execz .LBB19_27
 	v_lshrrev_b32_e32 v4, 6, v2
 	v_add_lshl_u32 v4, v3, v4, 2
-	ds_write2_b32 v4, v5, v12 offset1:16
-	ds_write_b32 v4, v13 offset:128
-.LBB19_21:
+	ds_write2_b32 v4, v5, v24 offset1:16
+	ds_write_b32 v4, v25 offset:128
+.LBB19_27:
 	s_or_b64 exec, exec, s[4:5]
-	s_cmpk_gt_u32 s6, 0x23f
+	s_cmpk_gt_u32 s12, 0x23f
 	v_and_b32_e32 v4, 7, v2
 	s_cselect_b64 vcc, -1, 0
 	v_cndmask_b32_e32 v6, v4, v6, vcc
-	v_cmp_gt_u32_e64 s[4:5], s7, v6
+	v_cmp_gt_u32_e64 s[4:5], s6, v6
 	v_mov_b32_e32 v4, 0xff800000
 	v_mov_b32_e32 v7, 0
 	v_mov_b32_e32 v5, 0xff800000
 	s_waitcnt lgkmcnt(0)
 	s_barrier
 	s_and_saveexec_b64 s[6:7], s[4:5]
-	s_cbranch_execz .LBB19_23
+	s_cbranch_execz .LBB19_29
 	v_add_lshl_u32 v3, v3, v6, 2
 	ds_read2_b32 v[4:5], v3 offset1:16
 	ds_read_b32 v7, v3 offset:128
-.LBB19_23:
+.LBB19_29:
 	s_or_b64 exec, exec, s[6:7]
 	s_waitcnt lgkmcnt(1)
 	v_mov_b32_dpp v3, v4 quad_perm:[1,0,3,2] row_mask:0xf bank_mask:0xf bound_ctrl:1
@@ -10131,6 +10339,7 @@ softmax__combine0:
 	v_cndmask_b32_e64 v10, v8, v5, s[4:5]
 	v_cndmask_b32_e64 v3, v5, v8, s[4:5]
 	v_sub_f32_e32 v11, v3, v10
+	s_waitcnt vmcnt(0)
 	v_fma_f32 v12, v11, s6, 0.5 clamp
 	v_mov_b32_e32 v3, 0x4b400001
 	v_fmamk_f32 v12, v12, 0x437c0000, v3
@@ -10166,7 +10375,7 @@ softmax__combine0:
 	v_fmac_f32_e32 v12, 0x32a57060, v5
 	v_exp_f32_e32 v5, v12
 	v_lshlrev_b32_e32 v11, 23, v11
-	v_cndmask_b32_e64 v14, v8, v13, s[4:5]
+	v_cndmask_b32_e64 v12, v8, v13, s[4:5]
 	v_cndmask_b32_e64 v8, v13, v8, s[4:5]
 	v_mul_f32_e32 v5, v5, v11
 	ds_swizzle_b32 v11, v4 offset:swizzle(SWAP,4)
@@ -10174,20 +10383,20 @@ softmax__combine0:
 	ds_swizzle_b32 v7, v9 offset:swizzle(SWAP,4)
 	s_nop 0
 	v_cndmask_b32_e64 v5, 1.0, v5, s[4:5]
-	v_fmac_f32_e32 v14, v8, v5
+	v_fmac_f32_e32 v12, v8, v5
 	s_waitcnt lgkmcnt(1)
 	v_max_f32_e32 v5, v11, v11
 	v_max_f32_e32 v5, v4, v5
 	v_cmp_o_f32_e64 s[4:5], v4, v11
-	ds_swizzle_b32 v8, v14 offset:swizzle(SWAP,4)
+	ds_swizzle_b32 v8, v12 offset:swizzle(SWAP,4)
 	s_nop 0
 	v_cndmask_b32_e64 v5, v6, v5, s[4:5]
 	s_waitcnt lgkmcnt(1)
 	v_cmp_gt_f32_e64 s[4:5], v9, v7
 	s_nop 1
-	v_cndmask_b32_e64 v12, v7, v9, s[4:5]
+	v_cndmask_b32_e64 v24, v7, v9, s[4:5]
 	v_cndmask_b32_e64 v4, v9, v7, s[4:5]
-	v_sub_f32_e32 v4, v4, v12
+	v_sub_f32_e32 v4, v4, v24
 	v_fma_f32 v10, v4, s6, 0.5 clamp
 	v_fmamk_f32 v10, v10, 0x437c0000, v3
 	v_add_f32_e32 v11, 0xcb40007f, v10
@@ -10196,28 +10405,28 @@ softmax__combine0:
 	v_exp_f32_e32 v4, v11
 	v_lshlrev_b32_e32 v10, 23, v10
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e64 v13, v8, v14, s[4:5]
-	v_cndmask_b32_e64 v8, v14, v8, s[4:5]
+	v_cndmask_b32_e64 v25, v8, v12, s[4:5]
+	v_cndmask_b32_e64 v8, v12, v8, s[4:5]
 	v_mul_f32_e32 v4, v4, v10
 	v_cmp_neq_f32_e64 s[4:5], v9, v7
 	v_cndmask_b32_e64 v7, 0, 1, vcc
 	s_andn2_b64 vcc, exec, vcc
 	v_cndmask_b32_e64 v4, 1.0, v4, s[4:5]
 	v_cmp_ne_u32_e64 s[4:5], 1, v7
-	v_fmac_f32_e32 v13, v8, v4
-	s_cbranch_vccz .LBB19_30
+	v_fmac_f32_e32 v25, v8, v4
+	s_cbranch_vccz .LBB19_36
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB19_31
-.LBB19_25:
+	s_cbranch_vccz .LBB19_37
+.LBB19_31:
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB19_27
-.LBB19_26:
+	s_cbranch_vccnz .LBB19_33
+.LBB19_32:
 	v_mbcnt_lo_u32_b32 v3, -1, 0
 	v_mbcnt_hi_u32_b32 v3, -1, v3
 	v_lshlrev_b32_e32 v3, 2, v3
 	v_xor_b32_e32 v3, 0x80, v3
 	ds_bpermute_b32 v4, v3, v5
-	ds_bpermute_b32 v8, v3, v12
+	ds_bpermute_b32 v8, v3, v24
 	v_max_f32_e32 v6, v5, v5
 	v_mov_b32_e32 v7, 0x7fc00000
 	s_mov_b32 s4, 0x3fb8aa3b
@@ -10226,14 +10435,14 @@ softmax__combine0:
 	v_max_f32_e32 v6, v6, v9
 	v_cmp_o_f32_e32 vcc, v5, v4
 	v_mov_b32_e32 v9, 0x4b400001
-	ds_bpermute_b32 v3, v3, v13
+	ds_bpermute_b32 v3, v3, v25
 	v_cndmask_b32_e32 v5, v7, v6, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v8
+	v_cmp_gt_f32_e32 vcc, v24, v8
 	v_mov_b32_e32 v7, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v4, v8, v12, vcc
-	v_cndmask_b32_e32 v6, v12, v8, vcc
+	v_cndmask_b32_e32 v4, v8, v24, vcc
+	v_cndmask_b32_e32 v6, v24, v8, vcc
 	v_sub_f32_e32 v6, v6, v4
 	v_fmamk_f32 v7, v6, 0x3bbb989e, v7
 	v_max_f32_e64 v7, v7, v7 clamp
@@ -10244,40 +10453,40 @@ softmax__combine0:
 	v_exp_f32_e32 v6, v6
 	v_lshlrev_b32_e32 v9, 23, v9
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v7, v3, v13, vcc
-	v_cndmask_b32_e32 v3, v13, v3, vcc
+	v_cndmask_b32_e32 v7, v3, v25, vcc
+	v_cndmask_b32_e32 v3, v25, v3, vcc
 	v_mul_f32_e32 v6, v6, v9
-	v_cmp_neq_f32_e32 vcc, v12, v8
-	v_mov_b32_e32 v12, v4
+	v_cmp_neq_f32_e32 vcc, v24, v8
+	v_mov_b32_e32 v24, v4
 	s_nop 0
 	v_cndmask_b32_e32 v6, 1.0, v6, vcc
 	v_fmac_f32_e32 v7, v3, v6
-	v_mov_b32_e32 v13, v7
-.LBB19_27:
+	v_mov_b32_e32 v25, v7
+.LBB19_33:
 	v_cmp_eq_u32_e32 vcc, 0, v2
 	s_and_b64 s[2:3], vcc, s[2:3]
 	s_and_saveexec_b64 s[4:5], s[2:3]
-	s_cbranch_execz .LBB19_29
+	s_cbranch_execz .LBB19_35
 	s_load_dwordx4 s[0:3], s[0:1], 0x0
 	v_lshlrev_b64 v[0:1], 2, v[0:1]
 	s_mov_b32 s4, 0xff800000
-	v_cmp_eq_f32_e32 vcc, 0, v13
+	v_cmp_eq_f32_e32 vcc, 0, v25
 	v_mov_b32_e32 v4, 0x7fc00000
-	s_waitcnt lgkmcnt(0)
+	s_waitcnt vmcnt(1) lgkmcnt(0)
 	v_lshl_add_u64 v[2:3], s[2:3], 0, v[0:1]
 	v_lshl_add_u64 v[0:1], s[0:1], 0, v[0:1]
-	v_cmp_lg_f32_e64 s[0:1], s4, v12
+	v_cmp_lg_f32_e64 s[0:1], s4, v24
 	s_and_b64 vcc, s[0:1], vcc
-	v_cndmask_b32_e32 v4, v13, v4, vcc
+	v_cndmask_b32_e32 v4, v25, v4, vcc
 	global_store_dword v[0:1], v5, off
 	global_store_dword v[2:3], v4, off
-.LBB19_29:
+.LBB19_35:
 	s_endpgm
-.LBB19_30:
+.LBB19_36:
 	ds_swizzle_b32 v4, v5 offset:swizzle(SWAP,8)
-	ds_swizzle_b32 v7, v12 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v7, v24 offset:swizzle(SWAP,8)
 	v_max_f32_e32 v9, v5, v5
-	ds_swizzle_b32 v8, v13 offset:swizzle(SWAP,8)
+	ds_swizzle_b32 v8, v25 offset:swizzle(SWAP,8)
 	s_waitcnt lgkmcnt(2)
 	v_max_f32_e32 v10, v4, v4
 	v_max_f32_e32 v9, v9, v10
@@ -10285,10 +10494,10 @@ softmax__combine0:
 	s_nop 1
 	v_cndmask_b32_e32 v5, v6, v9, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v7
+	v_cmp_gt_f32_e32 vcc, v24, v7
 	s_nop 1
-	v_cndmask_b32_e32 v4, v7, v12, vcc
-	v_cndmask_b32_e32 v6, v12, v7, vcc
+	v_cndmask_b32_e32 v4, v7, v24, vcc
+	v_cndmask_b32_e32 v6, v24, v7, vcc
 	v_sub_f32_e32 v6, v6, v4
 	v_fma_f32 v9, v6, s6, 0.5 clamp
 	v_fmac_f32_e32 v3, 0x437c0000, v9
@@ -10298,20 +10507,20 @@ softmax__combine0:
 	v_exp_f32_e32 v6, v9
 	v_lshlrev_b32_e32 v3, 23, v3
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v9, v8, v13, vcc
-	v_cndmask_b32_e32 v8, v13, v8, vcc
+	v_cndmask_b32_e32 v9, v8, v25, vcc
+	v_cndmask_b32_e32 v8, v25, v8, vcc
 	v_mul_f32_e32 v3, v6, v3
-	v_cmp_neq_f32_e32 vcc, v12, v7
-	v_mov_b32_e32 v12, v4
+	v_cmp_neq_f32_e32 vcc, v24, v7
+	v_mov_b32_e32 v24, v4
 	s_nop 0
 	v_cndmask_b32_e32 v3, 1.0, v3, vcc
 	v_fmac_f32_e32 v9, v8, v3
-	v_mov_b32_e32 v13, v9
+	v_mov_b32_e32 v25, v9
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccnz .LBB19_25
-.LBB19_31:
+	s_cbranch_vccnz .LBB19_31
+.LBB19_37:
 	ds_swizzle_b32 v3, v5 offset:swizzle(SWAP,16)
-	ds_swizzle_b32 v4, v12 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v4, v24 offset:swizzle(SWAP,16)
 	v_max_f32_e32 v7, v5, v5
 	v_mov_b32_e32 v8, 0x7fc00000
 	s_mov_b32 s6, 0x3fb8aa3b
@@ -10320,14 +10529,14 @@ softmax__combine0:
 	v_max_f32_e32 v7, v7, v9
 	v_cmp_o_f32_e32 vcc, v5, v3
 	v_mov_b32_e32 v9, 0x4b400001
-	ds_swizzle_b32 v6, v13 offset:swizzle(SWAP,16)
+	ds_swizzle_b32 v6, v25 offset:swizzle(SWAP,16)
 	v_cndmask_b32_e32 v5, v8, v7, vcc
 	s_waitcnt lgkmcnt(1)
-	v_cmp_gt_f32_e32 vcc, v12, v4
+	v_cmp_gt_f32_e32 vcc, v24, v4
 	v_mov_b32_e32 v8, 0.5
 	s_nop 0
-	v_cndmask_b32_e32 v3, v4, v12, vcc
-	v_cndmask_b32_e32 v7, v12, v4, vcc
+	v_cndmask_b32_e32 v3, v4, v24, vcc
+	v_cndmask_b32_e32 v7, v24, v4, vcc
 	v_sub_f32_e32 v7, v7, v3
 	v_fmamk_f32 v8, v7, 0x3bbb989e, v8
 	v_max_f32_e64 v8, v8, v8 clamp
@@ -10338,18 +10547,18 @@ softmax__combine0:
 	v_exp_f32_e32 v7, v7
 	v_lshlrev_b32_e32 v9, 23, v9
 	s_waitcnt lgkmcnt(0)
-	v_cndmask_b32_e32 v8, v6, v13, vcc
-	v_cndmask_b32_e32 v6, v13, v6, vcc
+	v_cndmask_b32_e32 v8, v6, v25, vcc
+	v_cndmask_b32_e32 v6, v25, v6, vcc
 	v_mul_f32_e32 v7, v7, v9
-	v_cmp_neq_f32_e32 vcc, v12, v4
-	v_mov_b32_e32 v12, v3
+	v_cmp_neq_f32_e32 vcc, v24, v4
+	v_mov_b32_e32 v24, v3
 	s_nop 0
 	v_cndmask_b32_e32 v4, 1.0, v7, vcc
 	v_fmac_f32_e32 v8, v6, v4
-	v_mov_b32_e32 v13, v8
+	v_mov_b32_e32 v25, v8
 	s_and_b64 vcc, exec, s[4:5]
-	s_cbranch_vccz .LBB19_26
-	s_branch .LBB19_27
+	s_cbranch_vccz .LBB19_32
+	s_branch .LBB19_33
 	.section	.rodata,"a",@progbits
 	.p2align	6, 0x0
 	.amdhsa_kernel softmax__combine0
@@ -10371,9 +10580,9 @@ softmax__combine0:
 		.amdhsa_system_sgpr_workgroup_id_z 0
 		.amdhsa_system_sgpr_workgroup_info 0
 		.amdhsa_system_vgpr_workitem_id 1
-		.amdhsa_next_free_vgpr 22
-		.amdhsa_next_free_sgpr 24
-		.amdhsa_accum_offset 24
+		.amdhsa_next_free_vgpr 40
+		.amdhsa_next_free_sgpr 28
+		.amdhsa_accum_offset 40
 		.amdhsa_reserve_vcc 1
 		.amdhsa_reserve_xnack_mask 1
 		.amdhsa_float_round_mode_32 0
@@ -10396,9 +10605,9 @@ softmax__combine0:
 .Lfunc_end19:
 	.size	softmax__combine0, .Lfunc_end19-softmax__combine0
 
-	.set softmax__combine0.num_vgpr, 22
+	.set softmax__combine0.num_vgpr, 40
 	.set softmax__combine0.num_agpr, 0
-	.set softmax__combine0.numbered_sgpr, 24
+	.set softmax__combine0.numbered_sgpr, 28
 	.set softmax__combine0.num_named_barrier, 0
 	.set softmax__combine0.private_seg_size, 0
 	.set softmax__combine0.uses_vcc, 1
@@ -19846,12 +20055,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           rms_norm__combine0
     .private_segment_fixed_size: 0
-    .sgpr_count:     23
+    .sgpr_count:     30
     .sgpr_spill_count: 0
     .symbol:         rms_norm__combine0.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     10
+    .vgpr_count:     29
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
@@ -20883,12 +21092,12 @@ amdhsa.kernels:
     .max_flat_workgroup_size: 1024
     .name:           softmax__combine0
     .private_segment_fixed_size: 0
-    .sgpr_count:     30
+    .sgpr_count:     34
     .sgpr_spill_count: 0
     .symbol:         softmax__combine0.kd
     .uniform_work_group_size: 1
     .uses_dynamic_stack: false
-    .vgpr_count:     22
+    .vgpr_count:     40
     .vgpr_spill_count: 0
     .wavefront_size: 64
   - .agpr_count:     0
