@@ -160,6 +160,14 @@ def test_variance_far_from_zero(target, load, shape):
         np.testing.assert_allclose(found, x.astype(np.float64).var(1), rtol=1e-5)
 
 
+@pytest.mark.parametrize("outlier", [0, 15])
+def test_variance_with_an_outlier(target, load, outlier):
+    text = '[kernel.k]\ninputs = { x = "f32[rows, cols]" }\noutputs = { v = "f32[cols]" }\ncompute = "v = var(x, rows)"'
+    x = randn(16, 33001)
+    x[outlier] = 110
+    np.testing.assert_allclose(load(text, target).k(x), x.astype(np.float64).var(0), rtol=1e-6)
+
+
 def binary(load, target, expression, types="f32 f32 f32"):
     a, b, y = types.split()
     text = (
