@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from kgen.errors import KgenError
@@ -85,8 +85,8 @@ class Gpu:
         wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
         shape = wide(*tiling.sizes), wide(*tiling.strides), narrow(*tiling.box), narrow(*[1] * rank)
         arguments = ctypes.byref(room, start), type, rank, ctypes.c_void_p(address), *shape, 0, swizzle, promotion, 0
-        if (encode := partial(self.raw("cuTensorMapEncodeTiled"), *arguments))():
-            self.retry(encode, "encoding a tensor map")
+        with self.current():
+            check(cuda.CUresult(self.raw("cuTensorMapEncodeTiled")(*arguments)), "encoding a tensor map")
         return room.raw[start : start + MAP_BYTES]
 
     def allow_shared(self, function: Any, size: int) -> None:
