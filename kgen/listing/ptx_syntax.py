@@ -13,7 +13,7 @@ NAME = re.compile(rf"(?<![\w$.]){IDENTIFIER}")
 INTEGER = re.compile(r"(?<![\w$.])(?:0[xX][0-9a-fA-F]{1,32}|0[bB][01]{1,128}|0[0-7]{0,40}|[1-9]\d{0,40})U?(?![\w$.])")
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_COMMENT = r"//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)"
+_COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"  # Python 3.11.2 misplaces the end of a possessive group here.
 _STRING_OR_COMMENT = re.compile(f"{_STRING}?|{_COMMENT}")  # An unclosed string ends with its line.
 _PREAMBLE = re.compile(rf"(?:[\s\ufeff]++|{_COMMENT})*+")
 _VERSION = re.compile(r"^[^\S\n]*+\.version\s+\d", re.MULTILINE)
